@@ -1,0 +1,26 @@
+"""Errors that a user can act on. The CLI prints them as one line, and the server answers with a 4xx."""
+
+
+class AsfosdaError(Exception):
+    """Bad input. The message names the file or setting, the value found and what to do."""
+
+
+class NotFoundError(AsfosdaError):
+    """A case, label, model version or campaign that does not exist."""
+
+
+class BusyError(AsfosdaError):
+    """The request is fine, but other work holds what it needs."""
+
+
+class TooLargeError(AsfosdaError):
+    """Input past a stated limit."""
+
+
+class UnreadableError(AsfosdaError):
+    """A file that cannot be read as one 3D volume."""
+
+
+def one_line(error: BaseException) -> str:
+    """A library's error message, fit to quote inside ours."""
+    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

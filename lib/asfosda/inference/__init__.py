@@ -1,0 +1,1 @@
+"""Running a model on a scan: tiling, test-time views and their inverses."""

@@ -1,0 +1,1 @@
+"""Networks, the model file, planning a model from data, and growing its head."""

@@ -1,0 +1,41 @@
+"""The device that a model runs on, and at which precision."""
+
+from dataclasses import dataclass
+
+import joblib
+import torch
+
+from asfosda.errors import AsfosdaError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    cores: int
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+
+def find_hardware(device: str = "auto") -> Hardware:
+    """CUDA when present, unless `device` says otherwise. Cores are those that a container or affinity mask allows."""
+    gpus = torch.cuda.device_count()
+    chosen = torch.device(("cuda" if gpus else "cpu") if device == "auto" else device)
+    if chosen.type == "cuda" and (chosen.index or 0) >= gpus:
+        raise AsfosdaError(f"The setting 'device' is {device!r}, but torch finds {gpus} GPUs. Use auto or cpu.")
+    cores = joblib.cpu_count(only_physical_cores=True)
+    torch.set_num_threads(min(torch.get_num_threads(), cores))
+    return Hardware(chosen, cores)
+
+
+def precision(device: torch.device, *, training: bool) -> torch.dtype:
+    """Half precision on a GPU. A CPU uses bfloat16 only to train, and only where it has instructions for it."""
+    if device.type == "cuda":
+        return torch.bfloat16 if training and torch.cuda.is_bf16_supported(False) else torch.float16
+    return torch.bfloat16 if training and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def autocast(device: torch.device, *, training: bool) -> torch.autocast:
+    dtype = precision(device, training=training)
+    return torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32)

@@ -1,0 +1,106 @@
+"""Planning spacing, patch and network from the scans and the hardware. docs/method.md gives the rules."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from asfosda.models.card import ModelCard, NetworkName, SwinSpec, UNetSpec
+from asfosda.models.hardware import Hardware
+from asfosda.store.settings import Preset
+from asfosda.volumes.grid import Grid, turned
+from asfosda.volumes.preprocessing import Preprocessing
+
+PAPER_PATCH = (96, 96, 96)
+SMALLEST_FEATURE_MAP = 4
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What one kind of device can train in reasonable time."""
+
+    patch_voxels: int
+    patches_per_scan: float
+    """Spacing is made coarser until the median scan is no larger than this many patches."""
+    widths: tuple[int, ...]
+
+
+CAPACITY = {
+    ("unet", False): Capacity(72_000, 4.0, (16, 32, 64, 96, 128)),
+    ("unet", True): Capacity(96**3, 32.0, (32, 64, 128, 256, 320)),
+    ("swin_unetr", False): Capacity(32 * 64 * 64, 1.0, (12,)),
+    ("swin_unetr", True): Capacity(96**3, 32.0, (48,)),
+}
+
+
+def plan_model(
+    grids: Sequence[Grid], classes: Sequence[str], network: NetworkName, hardware: Hardware, preset: Preset = "auto"
+) -> ModelCard:
+    capacity = CAPACITY[network, hardware.is_gpu or preset == "paper"]
+    axes = _slices_first(grids)
+    grids = [turned(grid, axes) for grid in grids]
+    spacing = np.median([grid.spacing for grid in grids], axis=0)
+    extent = np.median([grid.spacing * grid.shape for grid in grids], axis=0)
+    spec: UNetSpec | SwinSpec
+    if network == "unet":
+        spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan)
+        wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels)
+        spec = _unet(wanted, spacing, capacity.widths)
+    else:
+        # Swin UNETR halves every axis five times, so an axis with fewer than 32 voxels is interpolated up to 32.
+        coarsest = extent / 32
+        spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan, coarsest)
+        wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels, 32)
+        spec = SwinSpec(width=capacity.widths[0])
+    patch = np.maximum(np.round(np.divide(wanted, spec.divisor)), 1).astype(int) * spec.divisor
+    if (patch == spec.divisor).all():  # Normalisation needs more than one voxel in the bottleneck.
+        patch[-1] *= 2
+    return ModelCard(
+        network=spec,
+        preprocessing=Preprocessing(axes=axes, spacing=spacing.round(4).tolist()),
+        patch=patch.tolist(),
+        classes=tuple(classes),
+        source_classes=tuple(classes),
+    )
+
+
+def _slices_first(grids: Sequence[Grid]) -> str:
+    """Axial, unless the scans are clearly thickest along another axis."""
+    axial, coronal, sagittal = np.median([turned(grid, "SAR").spacing for grid in grids], axis=0)
+    if max(coronal, sagittal) < 1.5 * axial:
+        return "SAR"
+    return "ASR" if coronal >= sagittal else "RSA"
+
+
+def _coarsen(spacing: np.ndarray, extent: np.ndarray, voxels: float, coarsest: np.ndarray | None = None) -> np.ndarray:
+    """Raise the finest axes first, until a scan of `extent` mm has at most `voxels` voxels."""
+    floor = spacing.min()
+    while True:
+        result = np.minimum(np.maximum(spacing, floor), extent if coarsest is None else coarsest)
+        if np.prod(extent / result) <= voxels:
+            return result
+        floor *= 1.01
+
+
+def _patch(shape: np.ndarray, spacing: np.ndarray, voxels: int, shortest: int = 1) -> tuple[int, ...]:
+    """The whole scan, with its longest side in mm trimmed until it has at most `voxels` voxels."""
+    patch = np.maximum(np.round(shape), shortest).astype(int)
+    while math.prod(patch) > voxels:
+        patch[np.argmax(patch * spacing * (patch > shortest))] -= 1
+    return tuple(patch)
+
+
+def _unet(patch: Sequence[int], spacing: np.ndarray, widths: Sequence[int]) -> UNetSpec:
+    """An axis is convolved once its spacing is within twice the finest, and halved while it also has room."""
+    size, kernels, strides = np.array(patch, float), [], [np.ones(3, int)]
+    for level in range(len(widths)):
+        fine = spacing <= 2 * spacing[size > 1].min(initial=spacing.max())
+        kernels.append(np.where(fine, 3, 1))
+        stride = np.where(fine & (size >= 2 * SMALLEST_FEATURE_MAP), 2, 1)
+        # MONAI's network has at least three levels. A tiny volume gets them without halving.
+        if level == len(widths) - 1 or (level >= 2 and stride.max() == 1):
+            break
+        strides.append(stride)
+        size, spacing = size / stride, spacing * stride
+    return UNetSpec(kernels=np.array(kernels).tolist(), strides=np.array(strides).tolist(), widths=widths[: len(kernels)])

@@ -1,0 +1,54 @@
+"""What a strategy is given, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The scored cases that may be picked. They come in the seeded random order, which also breaks ties."""
+
+    ids: list[str]
+    cau: np.ndarray
+    ceu: np.ndarray
+    embeddings: np.ndarray
+    """Shaped (cases, features)."""
+    budget: int
+
+    @cached_property
+    def cdu(self) -> np.ndarray:
+        return cdu(self.cau, self.ceu)
+
+    def uncertainties(self, index: int) -> dict[str, float]:
+        return {"cau": float(self.cau[index]), "ceu": float(self.ceu[index]), "cdu": float(self.cdu[index])}
+
+
+@dataclass(frozen=True)
+class Pick:
+    id: str
+    reason: str
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+Strategy = Callable[[Pool], list[Pick]]
+"""One round of picks, best first, from a pool of at least one case."""
+
+
+def cdu(cau: np.ndarray, ceu: np.ndarray) -> np.ndarray:
+    """Equation 7: the sum of the two scores' uniform quantiles over the pool, from 0 to 2.
+
+    The paper's min-max step before the quantile transform changes no quantile, so it is left out.
+    """
+    from sklearn.preprocessing import quantile_transform  # Slow to import, and needed once a round.
+
+    # On ranks, because the transform lumps together values within 1e-7 of either end, and scores can be that small.
+    ranks = np.column_stack([np.unique(score, return_inverse=True)[1] for score in (cau, ceu)]).astype(float)
+    return quantile_transform(ranks, n_quantiles=len(ranks), subsample=None).sum(axis=1).round(9)
+
+
+def falling(values: np.ndarray) -> np.ndarray:
+    """Indices from the highest value down. Ties keep their order."""
+    return np.argsort(-values, kind="stable")

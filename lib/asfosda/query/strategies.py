@@ -1,0 +1,33 @@
+"""The strategies, by their public names."""
+
+from functools import partial
+
+from asfosda.errors import NotFoundError
+from asfosda.query.discrepancy import by_discrepancy
+from asfosda.query.plain import by_uncertainty
+from asfosda.query.pool import Strategy
+
+DEFAULT = "asfosda"
+UNIFORM = "rand"
+"""The seeded random order. It needs no scores, so the campaign serves it without a `Strategy`."""
+
+SCORED: dict[str, Strategy] = {
+    DEFAULT: by_discrepancy,
+    "cau": partial(by_uncertainty, measure="cau"),
+    "ceu": partial(by_uncertainty, measure="ceu"),
+    "cdu": partial(by_uncertainty, measure="cdu"),
+}
+DESCRIPTIONS = {
+    DEFAULT: "Uncertain cases that differ most from the rest (CDU, then CPD)",
+    "cau": "Highest class-aware aleatoric uncertainty first",
+    "ceu": "Highest class-aware epistemic uncertainty first",
+    "cdu": "Highest combined uncertainty first",
+    UNIFORM: "Uniformly random, from the campaign's seed",
+    "random": "The same as asfosda, for OHIF, which asks only for this name",
+}
+
+
+def resolve(name: str) -> str:
+    if name not in DESCRIPTIONS:
+        raise NotFoundError(f"There is no strategy {name!r}. The strategies are {', '.join(DESCRIPTIONS)}.")
+    return DEFAULT if name == "random" else name

@@ -1,0 +1,161 @@
+"""The campaign's SQLite database, shared by the server, its tasks and the CLI."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from asfosda.errors import AsfosdaError
+
+SCHEMA_VERSION = 1
+SCHEMA = """
+CREATE TABLE meta (key TEXT PRIMARY KEY, value JSON);
+CREATE TABLE cases (
+    id TEXT PRIMARY KEY,
+    path TEXT NOT NULL UNIQUE,           -- relative to the studies folder
+    stamp TEXT NOT NULL,                 -- size and modification time
+    digest TEXT,                         -- SHA-256 of the file, once something needed it
+    lot TEXT NOT NULL,                   -- place in the seeded random order
+    present INTEGER NOT NULL DEFAULT 1,
+    problem TEXT,                        -- why the scan cannot be read
+    labeled INTEGER NOT NULL DEFAULT 0,  -- has a usable final label
+    excluded TEXT,                       -- why a user took it out
+    test INTEGER NOT NULL DEFAULT 0,     -- set aside: nothing trains on it
+    place INTEGER NOT NULL DEFAULT 0,    -- above 0 at the front of the queue, below 0 skipped
+    leased_until REAL NOT NULL DEFAULT 0,
+    info JSON NOT NULL DEFAULT '{}'
+);
+CREATE VIEW scans AS SELECT * FROM cases WHERE present AND problem IS NULL AND excluded IS NULL;
+CREATE VIEW pool AS SELECT * FROM scans WHERE NOT labeled AND NOT test;
+CREATE INDEX cases_by_lot ON cases (lot);
+CREATE INDEX cases_by_place ON cases (place) WHERE place != 0;
+CREATE TABLE labels (
+    case_id TEXT NOT NULL REFERENCES cases,
+    tag TEXT NOT NULL,
+    path TEXT NOT NULL,
+    stamp TEXT NOT NULL,
+    digest TEXT,
+    names JSON,                          -- the class of each value in the file
+    complete JSON,                       -- the classes that the label speaks for
+    contains JSON,                       -- the classes with at least one voxel
+    info JSON NOT NULL DEFAULT '{}',
+    problem TEXT,
+    PRIMARY KEY (case_id, tag)
+);
+CREATE TABLE scores (
+    version INTEGER NOT NULL,
+    case_id TEXT NOT NULL REFERENCES cases,
+    cau REAL NOT NULL,
+    ceu REAL NOT NULL,
+    embedding BLOB NOT NULL,             -- little-endian float32
+    UNIQUE (version, case_id)
+);
+CREATE TABLE queue (                     -- the current round of each strategy
+    strategy TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    case_id TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    figures JSON NOT NULL,
+    PRIMARY KEY (strategy, position),
+    UNIQUE (strategy, case_id)
+);
+CREATE TABLE versions (version INTEGER PRIMARY KEY, record JSON NOT NULL);
+CREATE TABLE checks (                    -- a model's Dice on a label that it had not been trained on
+    case_id TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    dice JSON NOT NULL,
+    PRIMARY KEY (case_id, digest)
+);
+CREATE TABLE history (
+    id INTEGER PRIMARY KEY,
+    time TEXT NOT NULL,
+    who TEXT NOT NULL,
+    action TEXT NOT NULL,
+    case_id TEXT,
+    detail JSON NOT NULL
+);
+""".replace(" JSON", " JSON TEXT")  # Text affinity, or SQLite would turn the document `3` into a number.
+
+sqlite3.register_converter("JSON", json.loads)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Database:
+    """One connection per thread. Lists and dicts go in and come out of JSON columns as they are."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._local = threading.local()
+        try:
+            self._prepare()
+        except sqlite3.DatabaseError as error:
+            raise AsfosdaError(f"{path} cannot be opened: {error}.") from error
+
+    def _prepare(self) -> None:
+        if self.value("PRAGMA user_version") == 0:
+            self.run("PRAGMA journal_mode = WAL")
+            self._connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
+        version = self.value("PRAGMA user_version")
+        if version > SCHEMA_VERSION:
+            raise AsfosdaError(
+                f"{self.path} has schema version {version}, and this ASFOSDA reads up to {SCHEMA_VERSION}. Upgrade it."
+            )
+
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        if not hasattr(self._local, "connection"):
+            connection = sqlite3.connect(
+                self.path, timeout=60, isolation_level=None, detect_types=sqlite3.PARSE_DECLTYPES
+            )
+            connection.row_factory = sqlite3.Row
+            connection.execute("PRAGMA synchronous = FULL")
+            self._local.connection = connection
+        return self._local.connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, and one writer at a time across threads and processes. Nested blocks join the outer one."""
+        if self._connection.in_transaction:
+            yield
+            return
+        self.run("BEGIN IMMEDIATE")
+        with self._connection:
+            yield
+
+    def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
+        encoded = [json.dumps(value) if isinstance(value, dict | list | tuple) else value for value in values]
+        return self._connection.execute(sql, encoded)
+
+    def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        return self.run(sql, *values).fetchall()
+
+    def row(self, sql: str, *values: Any) -> sqlite3.Row | None:
+        return next(iter(self.rows(sql, *values)), None)
+
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *values)]
+
+    def value(self, sql: str, *values: Any) -> Any:
+        return next(iter(self.column(sql, *values)), None)
+
+    def put(self, table: str, **columns: Any) -> None:
+        """Insert a row, in place of any with the same key."""
+        marks = ", ".join("?" * len(columns))
+        self.run(f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({marks})", *columns.values())
+
+    def get(self, key: str) -> Any:
+        return self.value("SELECT value FROM meta WHERE key = ?", key)
+
+    def set(self, key: str, value: Any) -> None:
+        self.put("meta", key=key, value=json.dumps(value))
+
+    def log(self, who: str, action: str, case_id: str | None = None, **detail: Any) -> None:
+        self.put("history", time=now(), who=who, action=action, case_id=case_id, detail=detail)

@@ -1,0 +1,87 @@
+"""A campaign's settings, as one validated object."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from asfosda.errors import AsfosdaError
+from asfosda.store.classes import parse_classes
+
+Preset = Literal["auto", "paper"]
+Steps = Annotated[int, Field(ge=1, le=10_000_000)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+
+
+class Options(BaseModel):
+    """Base of everything that users fill in by name."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Settings(Options):
+    """Each field is an option of `asfosda init` and a `--conf` key. docs/reference.md describes them."""
+
+    source: str
+    labels: tuple[str, ...]
+    recipe: Literal["default", "paper"] = "default"
+    budget: str = "5%"
+    seed: Seed = 0
+    steps: Steps | None = None
+    warmup_steps: Steps | None = None
+    preset: Preset = "auto"
+    device: Device = "auto"
+    lease_hours: float = Field(default=8, gt=0)
+    cache_gb: float = Field(default=20, ge=0)
+    keep_versions: int = Field(default=10, ge=1)
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> str:
+        return str(value)
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _classes(cls, value: Any) -> tuple[str, ...]:
+        return parse_classes(value)
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _count_or_share(cls, value: Any) -> str:
+        text = str(value).replace(" ", "")
+        is_share = re.fullmatch(r"\d*\.?\d+%", text) and 0 < float(text[:-1]) <= 100
+        if not is_share and not re.fullmatch(r"[1-9]\d*", text):
+            raise ValueError("give a number of labels, such as 6, or a share of the pool, such as 5%")
+        return text
+
+    def budget_of(self, cases: int) -> int:
+        """The number of labels planned for a pool of `cases` scans, seed case included."""
+        if self.budget.endswith("%"):
+            return math.ceil(round(float(self.budget[:-1]) * cases / 100, 6))
+        return int(self.budget)
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def validated(kind: type[OptionsT], values: Mapping[str, Any]) -> OptionsT:
+    """Build `kind` from what a user gave, or raise one line that names each problem."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise AsfosdaError(" ".join(_explain(kind, problem) for problem in error.errors())) from None
+
+
+def _explain(kind: type[Options], problem: Mapping[str, Any]) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return f"{message}."
+    name = problem["loc"][0]
+    if problem["type"] == "extra_forbidden":
+        return f"Unknown setting {name!r}. The settings are {', '.join(kind.model_fields)}."
+    if problem["type"] == "missing":
+        return f"The setting {name!r} is required."
+    return f"The setting {name!r} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."

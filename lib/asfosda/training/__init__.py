@@ -1,0 +1,1 @@
+"""Training: the optimiser loop, the stages of adaptation, and pretraining."""

@@ -1,0 +1,78 @@
+"""Training a source model from a labelled data set."""
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from asfosda.errors import AsfosdaError
+from asfosda.models.card import ModelCard, NetworkName
+from asfosda.models.hardware import find_hardware
+from asfosda.models.model import Model, save_model
+from asfosda.models.planning import plan_model
+from asfosda.progress import track
+from asfosda.store.classes import numbered, parse_classes, without
+from asfosda.store.settings import Device, Options, Preset, Seed, Steps, validated
+from asfosda.training.examples import Example
+from asfosda.training.fitting import Stage, fit
+from asfosda.training.steps import PAPER_SOURCE_EPOCHS, epoch_steps, plan_steps
+from asfosda.volumes.cache import ScanCache
+from asfosda.volumes.dataset import Dataset, read_dataset
+from asfosda.volumes.grid import Volume
+from asfosda.volumes.labels import read_label
+from asfosda.volumes.reading import read_grid
+
+
+class PretrainOptions(Options):
+    network: NetworkName = "unet"
+    steps: Steps | None = None
+    seed: Seed = 0
+    preset: Preset = "auto"
+    device: Device = "auto"
+
+
+def pretrain(dataset: str | Path, out: str | Path, *, labels: str | Sequence[str] | None = None, **options: Any) -> Path:
+    """Train a source model on the classes `labels`, or on all, and write it to `out`.
+
+    `options` are the fields of `PretrainOptions`.
+    """
+    chosen = validated(PretrainOptions, options)
+    data, out = read_dataset(Path(dataset)), Path(out)
+    available = list(data.names.values())
+    classes = parse_classes(available if labels is None else labels)
+    if missing := without(classes, available):
+        raise AsfosdaError(f"{dataset} has no class {missing[0]!r}. Its classes are {numbered(available)}.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if out.is_dir() or not os.access(out.parent, os.W_OK):
+        raise AsfosdaError(f"{out} cannot be written. Give the name of a file, such as source.safetensors.")
+    hardware = find_hardware(chosen.device)
+    grids = [read_grid(image) for image, _ in data.training]
+    card = plan_model(grids, classes, chosen.network, hardware, chosen.preset)
+    if chosen.preset == "paper":
+        planned = epoch_steps(PAPER_SOURCE_EPOCHS, len(grids))
+    else:
+        planned = plan_steps(card, hardware, sum(math.prod(card.preprocessing.shape(grid)) for grid in grids))
+    model = Model.untrained(card, chosen.seed).to(hardware.device)
+    with tempfile.TemporaryDirectory(prefix="asfosda-") as folder:
+        examples = _examples(data, card, Path(folder))
+        fit(model, Stage("Pretraining", [examples], chosen.steps or planned), seed=chosen.seed)
+    save_model(model, out)
+    return out
+
+
+def _examples(data: Dataset, card: ModelCard, folder: Path) -> list[Example]:
+    examples, cache = [], ScanCache(folder / "scans", card.preprocessing)
+    for index, (image, label_file) in enumerate(track(data.training, "Reading")):
+        grid = read_grid(image)
+        label = read_label(label_file, grid, card.classes, names=data.names, drop_others=True)
+        scan = partial(cache.load, image, str(index))
+        scan()
+        resampled = card.preprocessing.label(Volume(label.array, grid.affine)).numpy()
+        examples.append(Example.create(scan, resampled, folder / f"label-{index}.npy"))
+    found = {value for example in examples for value in example.anchors}
+    if absent := [name for value, name in enumerate(card.classes, start=1) if value not in found]:
+        raise AsfosdaError(f"No training label holds {', '.join(absent)}. Leave it out with --labels.")
+    return examples

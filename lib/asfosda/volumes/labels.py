@@ -1,0 +1,135 @@
+"""Reading a label by its class names, onto a scan's grid."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asfosda.errors import AsfosdaError
+from asfosda.store.classes import MAX_CLASSES, class_key, numbered, values_in
+from asfosda.volumes.grid import Grid, Volume, place
+from asfosda.volumes.label_info import NOT_CLASSES, names_from_label_info
+from asfosda.volumes.masks import read_notes
+from asfosda.volumes.reading import is_nifti, read_grid, read_layers, reading
+
+Names = Mapping[int, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    array: np.ndarray
+    """Values 1..n in the order of the classes asked for, on the grid asked for."""
+    names: dict[int, str]
+    """The class that each value has in the file."""
+
+
+def by_position(names: Sequence[str]) -> dict[int, str]:
+    return dict(enumerate(names, start=1))
+
+
+def values_present(array: np.ndarray) -> list[int]:
+    """The foreground values in a mask."""
+    return np.flatnonzero(np.bincount(array[array > 0])).tolist()
+
+
+def own_names(path: Path, name: str | None = None) -> dict[int, str]:
+    """The class names that a file carries itself, if any."""
+    return by_position(read_notes(path, name).get("classes", []))
+
+
+def read_label(
+    path: Path,
+    grid: Grid,
+    classes: Sequence[str],
+    *,
+    names: Names | None = None,
+    label_info: Any = None,
+    drop_others: bool = False,
+    name: str | None = None,
+) -> Label:
+    """Read the label of a scan with `grid`.
+
+    Values are named by the first of these that exists: Slicer's segment list in the file, a client's `label_info`,
+    `names`, our own note in the file, `classes` in order. A named class outside `classes` is an error, or background
+    with `drop_others`. Errors call the file `name`.
+    """
+    name = name or path.name
+    segments = _slicer_segments(path, name)
+    own_grid = read_grid(path, name, layers=bool(segments))
+    layers = read_layers(path, own_grid, name)
+    if label_info and not segments:
+        names = names_from_label_info(label_info, layers[0], classes)
+    named = segments or {0: dict(names or own_names(path, name) or by_position(classes))}
+    merged = np.zeros(own_grid.shape, np.uint8)
+    for index, layer in enumerate(layers):
+        values = _renumber(layer, named.get(index, {}), classes, drop_others, name)
+        _refuse_overlap(merged, values, classes, name)
+        np.maximum(merged, values, out=merged)
+    array = place(Volume(merged, own_grid.affine), grid, partial=bool(segments))
+    if array is None:
+        raise AsfosdaError(
+            f"{name} is on another grid than its scan: it has {own_grid}, and the scan has {grid}. "
+            "Check that it belongs to this case, and export it with the scan as its reference."
+        )
+    return Label(array, by_position([n for layer in named.values() for n in layer.values()]) if segments else named[0])
+
+
+def _slicer_segments(path: Path, name: str) -> dict[int, dict[int, str]]:
+    """The names by layer and value in a segmentation saved by Slicer, whatever its extension says."""
+    if is_nifti(path):
+        return {}
+    import SimpleITK
+
+    reader = SimpleITK.ImageFileReader()
+    reader.SetFileName(str(path))
+    layers: dict[int, dict[int, str]] = {}
+    with reading(path, name):
+        reader.ReadImageInformation()
+        header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+        for index in itertools.takewhile(lambda index: f"Segment{index}_Name" in header, itertools.count()):
+            # Slicer before 4.11 wrote neither field, and gave each segment its own layer.
+            layer = int(header.get(f"Segment{index}_Layer", index))
+            value = int(header.get(f"Segment{index}_LabelValue", 1))
+            layers.setdefault(layer, {})[value] = header[f"Segment{index}_Name"]
+    return layers
+
+
+def _renumber(layer: np.ndarray, names: Names, classes: Sequence[str], drop_others: bool, name: str) -> np.ndarray:
+    result = np.zeros(layer.shape, np.uint8, order="F")
+    foreground = layer != 0
+    found, position = np.unique(layer[foreground], return_inverse=True)
+    whole = np.round(found)
+    fractions = found[~(np.abs(found - whole) < 1e-3)]
+    if len(fractions) or len(found) > 4 * MAX_CLASSES:
+        example = f"{fractions[0]:g}" if len(fractions) else f"{len(found)} different values"
+        raise AsfosdaError(f"{name} holds {example}, so it is not a label map. Submit whole class numbers.")
+    table = [_class_value(int(value), names, classes, drop_others, name) if value else 0 for value in whole]
+    result[foreground] = np.array(table, np.uint8)[position]
+    return result
+
+
+def _class_value(value: int, names: Names, classes: Sequence[str], drop_others: bool, name: str) -> int:
+    if value not in names:
+        listed = ", ".join(f"{known} {names[known]}" for known in sorted(names))
+        raise AsfosdaError(
+            f"{name} holds label value {value}, but the classes are {listed}. Name it with --labels or remove it."
+        )
+    (result,) = values_in(classes, [names[value]])
+    if not result and not drop_others and class_key(names[value]) not in NOT_CLASSES:
+        raise AsfosdaError(
+            f"{name} holds the class {names[value]!r}, but the classes are {numbered(classes)}. Rename or remove it."
+        )
+    return result
+
+
+def _refuse_overlap(first: np.ndarray, second: np.ndarray, classes: Sequence[str], name: str) -> None:
+    clash = (first > 0) & (second > 0) & (first != second)
+    if clash.any():
+        one, other = classes[first[clash][0] - 1], classes[second[clash][0] - 1]
+        raise AsfosdaError(
+            f"{name} has overlapping segments, such as {one!r} and {other!r}, in {clash.sum():,} voxels. "
+            "Give each voxel one class."
+        )
