@@ -1,0 +1,35 @@
+"""ASFOSDA: adapt a segmentation model to new scans and new organs, from a few well-chosen labels.
+
+campaign = asfosda.Campaign.init("studies", source="source.safetensors", labels="liver,spleen,kidney")
+(seed,) = campaign.next()
+campaign.submit(seed.id, "label.nii.gz")
+campaign.score()
+campaign.train()
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from asfosda.errors import AsfosdaError
+
+if TYPE_CHECKING:
+    from asfosda.campaign import Campaign
+    from asfosda.campaign.segmenting import segment
+    from asfosda.training.pretraining import pretrain
+    from asfosda.volumes.evaluation import evaluate
+
+__all__ = ["AsfosdaError", "Campaign", "evaluate", "pretrain", "segment"]
+
+# Each is imported on first use, because some of them need torch.
+_HOMES = {
+    "Campaign": "campaign",
+    "segment": "campaign.segmenting",
+    "pretrain": "training.pretraining",
+    "evaluate": "volumes.evaluation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'asfosda' has no attribute {name!r}")
+    return getattr(import_module(f"asfosda.{_HOMES[name]}"), name)

@@ -1,5 +1,7 @@
 """Errors that a user can act on. The CLI prints them as one line, and the server answers with a 4xx."""
 
+import sqlite3
+
 
 class AsfosdaError(Exception):
     """Bad input. The message names the file or setting, the value found and what to do."""
@@ -24,3 +26,14 @@ class UnreadableError(AsfosdaError):
 def one_line(error: BaseException) -> str:
     """A library's error message, fit to quote inside ours."""
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+
+
+EXPECTED = (AsfosdaError, OSError, sqlite3.OperationalError)
+"""Bad input, or trouble with the disk. Anything else is a bug, and keeps its traceback."""
+
+
+def explain(error: BaseException) -> str:
+    """One of the `EXPECTED` errors, on one line."""
+    if isinstance(error, AsfosdaError):
+        return " ".join(str(error).splitlines())
+    return f"A file could not be read or written: {one_line(error)}."

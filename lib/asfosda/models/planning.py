@@ -103,4 +103,6 @@ def _unet(patch: Sequence[int], spacing: np.ndarray, widths: Sequence[int]) -> U
             break
         strides.append(stride)
         size, spacing = size / stride, spacing * stride
-    return UNetSpec(kernels=np.array(kernels).tolist(), strides=np.array(strides).tolist(), widths=widths[: len(kernels)])
+    return UNetSpec(
+        kernels=np.array(kernels).tolist(), strides=np.array(strides).tolist(), widths=widths[: len(kernels)]
+    )

@@ -71,6 +71,17 @@ CREATE TABLE checks (                    -- a model's Dice on a label that it ha
     dice JSON NOT NULL,
     PRIMARY KEY (case_id, digest)
 );
+CREATE TABLE schedules (id INTEGER PRIMARY KEY AUTOINCREMENT, rule JSON NOT NULL, next_run TEXT);
+CREATE TABLE scheduled_runs (
+    id INTEGER PRIMARY KEY,
+    schedule_id INTEGER NOT NULL,
+    time TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    reason TEXT,
+    version INTEGER,
+    labels TEXT                          -- a digest of the labels that the run had
+);
+CREATE TABLE credentials (name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, created TEXT NOT NULL);
 CREATE TABLE history (
     id INTEGER PRIMARY KEY,
     time TEXT NOT NULL,
@@ -159,3 +170,7 @@ class Database:
 
     def log(self, who: str, action: str, case_id: str | None = None, **detail: Any) -> None:
         self.put("history", time=now(), who=who, action=action, case_id=case_id, detail=detail)
+
+    def copy_to(self, other: sqlite3.Connection) -> None:
+        """A consistent snapshot, even while others write."""
+        self._connection.backup(other)

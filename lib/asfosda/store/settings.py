@@ -37,6 +37,9 @@ class Settings(Options):
     lease_hours: float = Field(default=8, gt=0)
     cache_gb: float = Field(default=20, ge=0)
     keep_versions: int = Field(default=10, ge=1)
+    max_upload_mb: float = Field(default=1000, gt=0)
+    hosts: tuple[Annotated[str, Field(pattern=r"^[a-z0-9_.-]+$")], ...] = ()
+    trust_local: bool = True
 
     @field_validator("source", mode="before")
     @classmethod
@@ -47,6 +50,13 @@ class Settings(Options):
     @classmethod
     def _classes(cls, value: Any) -> tuple[str, ...]:
         return parse_classes(value)
+
+    @field_validator("hosts", mode="before")
+    @classmethod
+    def _host_names(cls, value: Any) -> list[str]:
+        return [
+            host.strip().lower() for host in (value.split(",") if isinstance(value, str) else value) if host.strip()
+        ]
 
     @field_validator("budget", mode="before")
     @classmethod

@@ -20,6 +20,8 @@ class Workspace:
         self.folder = folder
         self.cache = folder / "cache"
         self.runs = folder / "runs"
+        self.uploads = folder / "uploads"
+        self.log_file = folder / "server.log"
         self.labels = studies / "labels"
         self.db = Database(folder / DATABASE_FILE)
 

@@ -35,7 +35,13 @@ class Run:
     def fit(self, model: Model, stage: Stage, *, done: int, total: int) -> None:
         checkpoint = self.folder / f"{stage.name}.checkpoint"
         self.report(stage.name, done, total)
-        fit(model, stage, seed=self.seed, checkpoint=checkpoint, on_step=lambda n: self.report(stage.name, done + n, total))
+        fit(
+            model,
+            stage,
+            seed=self.seed,
+            checkpoint=checkpoint,
+            on_step=lambda n: self.report(stage.name, done + n, total),
+        )
 
 
 def warm_up(model: Model, labeled: Sequence[Example], steps: int, run: Run) -> int:

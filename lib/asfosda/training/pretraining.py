@@ -34,7 +34,9 @@ class PretrainOptions(Options):
     device: Device = "auto"
 
 
-def pretrain(dataset: str | Path, out: str | Path, *, labels: str | Sequence[str] | None = None, **options: Any) -> Path:
+def pretrain(
+    dataset: str | Path, out: str | Path, *, labels: str | Sequence[str] | None = None, **options: Any
+) -> Path:
     """Train a source model on the classes `labels`, or on all, and write it to `out`.
 
     `options` are the fields of `PretrainOptions`.

@@ -1,5 +1,6 @@
 """Reading a label by its class names, onto a scan's grid."""
 
+import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from asfosda.store.classes import MAX_CLASSES, class_key, numbered, values_in
 from asfosda.volumes.grid import Grid, Volume, place
 from asfosda.volumes.label_info import NOT_CLASSES, names_from_label_info
 from asfosda.volumes.masks import read_notes
-from asfosda.volumes.reading import is_nifti, read_grid, read_layers, reading
+from asfosda.volumes.reading import is_nifti, itk_reader, read_grid, read_layers, reading
 
 Names = Mapping[int, str]
 
@@ -24,6 +25,16 @@ class Label:
     """Values 1..n in the order of the classes asked for, on the grid asked for."""
     names: dict[int, str]
     """The class that each value has in the file."""
+
+    @property
+    def values(self) -> list[int]:
+        return values_present(self.array)
+
+    def digest(self, *context: str) -> str:
+        """Equal for labels with equal voxels and `context`, however they were saved."""
+        content = hashlib.sha256(repr((self.array.shape, context)).encode())
+        content.update(np.ascontiguousarray(self.array.T).data)
+        return content.hexdigest()
 
 
 def by_position(names: Sequence[str]) -> dict[int, str]:
@@ -81,13 +92,9 @@ def _slicer_segments(path: Path, name: str) -> dict[int, dict[int, str]]:
     """The names by layer and value in a segmentation saved by Slicer, whatever its extension says."""
     if is_nifti(path):
         return {}
-    import SimpleITK
-
-    reader = SimpleITK.ImageFileReader()
-    reader.SetFileName(str(path))
     layers: dict[int, dict[int, str]] = {}
     with reading(path, name):
-        reader.ReadImageInformation()
+        reader = itk_reader(path)
         header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
         for index in itertools.takewhile(lambda index: f"Segment{index}_Name" in header, itertools.count()):
             # Slicer before 4.11 wrote neither field, and gave each segment its own layer.

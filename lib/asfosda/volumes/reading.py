@@ -1,6 +1,7 @@
 """Reading scans and masks: NIfTI with nibabel, NRRD and MetaImage with SimpleITK."""
 
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from asfosda.volumes.formats import EXTENSIONS, extension
 from asfosda.volumes.grid import Grid, Volume
 
 MAX_VOXELS = 600_000_000  # A 512 x 512 x 2,200 CT fits.
+MAX_HEADER_BYTES = 1_000_000
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
@@ -67,7 +69,7 @@ def read_layers(path: Path, grid: Grid, name: str) -> np.ndarray:
         else:
             import SimpleITK
 
-            array = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path)).T
+            array = SimpleITK.GetArrayFromImage(itk_reader(path).Execute()).T
     if array.dtype.kind not in "iuf":
         raise UnreadableError(f"{name} holds colour or complex voxels. Save it with one number per voxel.")
     return array.reshape(-1, *grid.shape)
@@ -84,12 +86,29 @@ def _nifti_header(path: Path) -> tuple[tuple[int, ...], np.ndarray, int]:
     return tuple(map(int, image.shape)), affine, 1
 
 
-def _itk_header(path: Path) -> tuple[tuple[int, ...], np.ndarray, int]:
+def itk_reader(path: Path) -> Any:
+    """A reader that has read the header of a NRRD or MetaImage file, and will read no other file."""
     import SimpleITK  # Slow to import, and most pools hold only NIfTI.
 
+    # Either header may name any file on this machine as the place of its voxels.
+    with path.open("rb") as file:
+        start = file.read(MAX_HEADER_BYTES)
+    is_meta = extension(path.name) == ".mha"
+    header_end = re.search(rb"ElementDataFile.*\n" if is_meta else rb"\n\r?\n", start)
+    if not header_end:
+        raise ValueError(f"it has no {'MetaImage' if is_meta else 'NRRD'} header followed by voxels")
+    elsewhere = rb"ElementDataFile(?! *= *(LOCAL|Local|local)\r?\n)" if is_meta else rb"(?i)[\r\n]\s*data ?file\s*:"
+    if re.search(elsewhere, start[: header_end.end()]):
+        raise ValueError("its header points to another file for the voxels")
     reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("MetaImageIO" if is_meta else "NrrdImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
+    return reader
+
+
+def _itk_header(path: Path) -> tuple[tuple[int, ...], np.ndarray, int]:
+    reader = itk_reader(path)
     dimensions = reader.GetDimension()
     kept = min(dimensions, 3)
     affine = np.eye(4)

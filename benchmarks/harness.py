@@ -1,0 +1,115 @@
+"""The real server in a process of its own, driven with MONAI Label's own client."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import httpx
+import psutil
+from monailabel.client import MONAILabelClient
+
+APP = Path(__file__).resolve().parents[1] / "apps" / "asfosda"
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], seconds: float = 180, every: float = 0.1) -> T:
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Still waiting after {seconds} s.")
+        time.sleep(every)
+    return value
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    """`monailabel start_server` on 127.0.0.1, with `conf` as its `--conf` keys. Its output goes to `log`."""
+
+    def __init__(self, studies: Path, *, extra: Sequence[str] = (), **conf: Any) -> None:
+        self.studies, self.port = studies, free_port()
+        self.log = studies.with_name(f"{studies.name}-server.log")
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.command = [sys.executable, "-m", "monailabel.main", "start_server", "--app", str(APP)]
+        self.command += ["--studies", str(studies), "--host", "127.0.0.1", "--port", str(self.port), *extra]
+        self.command += [word for key, value in conf.items() for word in ("--conf", key, str(value))]
+        self.client = MONAILabelClient(self.url, tmpdir=str(studies.parent), client_id="user-xyz")
+        self.http = httpx.Client(base_url=self.url, timeout=600, trust_env=False)
+
+    def launch(self) -> None:
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, cwd=self.studies.parent)
+
+    def start(self) -> Self:
+        self.launch()
+        wait_for(self._answers)
+        return self
+
+    def _answers(self) -> bool:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"The server ended:\n{self.log.read_text()[-3000:]}")
+        with suppress(httpx.TransportError):
+            return self.http.get("/info/").status_code in (200, 401)
+        return False
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.http.get(path, params=query).raise_for_status().json()
+
+    def post(self, path: str, body: Any = None, **query: Any) -> Any:
+        return self.http.post(path, params=query, json=body).raise_for_status().json()
+
+    def finish(self, *lanes: str, seconds: float = 180) -> None:
+        """Wait until no task of `train` or `scoring` is running, one after the other, and fail if the last failed."""
+        for lane in lanes:
+            wait_for(lambda: self.http.get(f"/{lane}/?check_if_running=true").status_code == 404, seconds, 0.25)  # noqa: B023
+            last = self.http.get(f"/{lane}/").json()
+            if last.get("status") == "ERROR":
+                raise RuntimeError("\n".join([last["error"], *last["details"]]))
+
+    def tasks(self) -> list[psutil.Process]:
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+
+def hardware() -> str:
+    import torch
+
+    info = Path("/proc/cpuinfo")
+    names = (
+        [line.partition(": ")[2] for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    return f"{os.cpu_count()} cores of {next(iter(names), 'an unknown processor')}, {device}, torch {torch.__version__}"
+
+
+def save_result(name: str, result: dict[str, Any]) -> None:
+    """Print a result, and write it to `benchmarks/results`."""
+    rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 2))
+    text = json.dumps(rounded, indent=1) + "\n"
+    path = Path(__file__).parent / "results" / f"{name}.json"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    print(text)

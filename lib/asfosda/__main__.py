@@ -1,0 +1,5 @@
+import sys
+
+from asfosda.cli import main
+
+sys.exit(main())

@@ -1,0 +1,77 @@
+"""What the campaign has to do next, read from its state. Nothing here needs torch."""
+
+import sqlite3
+from collections.abc import Mapping
+
+from filelock import Timeout
+
+from asfosda.campaign import versions
+from asfosda.campaign.label_index import final_labels
+from asfosda.campaign.versions import Version
+from asfosda.errors import AsfosdaError
+from asfosda.store.classes import without
+from asfosda.store.workspace import Workspace
+
+TRAINING_LOCK = "training"
+Labels = Mapping[str, sqlite3.Row]
+
+
+def require_labels(workspace: Workspace) -> Labels:
+    labels = final_labels(workspace)
+    if not labels:
+        problem = workspace.db.value("SELECT problem FROM labels WHERE tag = 'final' AND problem IS NOT NULL")
+        advice = problem or "Ask for the next sample, and submit its label first."
+        raise AsfosdaError(f"There are no labels to train on. {advice}")
+    return labels
+
+
+def digests(labels: Labels) -> dict[str, str]:
+    return {case_id: row["digest"] for case_id, row in labels.items()}
+
+
+def still_holds(version: Version, labels: Labels) -> bool:
+    """Whether none of the labels that a version was trained on has since been corrected, removed or set aside."""
+    return version.labels.items() <= digests(labels).items()
+
+
+def warmup_due(workspace: Workspace) -> bool:
+    """After the first label and, until the first full training, when a label was corrected or brings a new class."""
+    if versions.latest(workspace, "trained"):
+        return False
+    labels, warmup = final_labels(workspace), versions.latest(workspace, "warmup")
+    if not labels or warmup is None:
+        return bool(labels)
+    known = versions.get_version(workspace, 0).finds
+    contained = [name for row in labels.values() for name in row["contains"]]
+    return not still_holds(warmup, labels) or bool(without(contained, (*warmup.taught, *known)))
+
+
+def unscored(workspace: Workspace, version: int) -> list[str]:
+    return workspace.db.column(
+        "SELECT id FROM pool WHERE id NOT IN (SELECT case_id FROM scores WHERE version = ?) ORDER BY lot", version
+    )
+
+
+def scoring_due(workspace: Workspace) -> bool:
+    """Once there has been a warm-up or a training, whenever the served model has not scored the whole pool."""
+    if workspace.db.value("SELECT max(version) FROM versions") == 0:
+        return False
+    current = versions.served_number(workspace)
+    has_pool = workspace.db.row("SELECT 1 FROM pool LIMIT 1") is not None
+    return has_pool and (workspace.db.get("scored_version") != current or bool(unscored(workspace, current)))
+
+
+def scores_are_behind(workspace: Workspace) -> bool:
+    return warmup_due(workspace) or scoring_due(workspace)
+
+
+def running(workspace: Workspace) -> str | None:
+    """`warmup` or `trained` while a process is at it, in the server or not."""
+    state = workspace.db.get("training")
+    if not state or state["state"] != "running":
+        return None
+    try:
+        with workspace.lock(TRAINING_LOCK).acquire(timeout=0):
+            return None
+    except Timeout:
+        return state["kind"]

@@ -1,0 +1,127 @@
+"""The queue of cases to label, from stored scores. Nothing here needs torch."""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from asfosda.campaign import versions
+from asfosda.campaign.cases import get_case
+from asfosda.errors import AsfosdaError
+from asfosda.query.pool import Pick, Pool
+from asfosda.query.strategies import SCORED, UNIFORM, resolve
+from asfosda.store.classes import without
+from asfosda.store.workspace import Workspace
+
+
+def next_cases(workspace: Workspace, count: int, strategy: str, *, lease_to: str | None = None) -> list[Pick]:
+    """The best `count` cases that nobody holds. With `lease_to`, they are held until submitted, skipped or expired."""
+    if count < 1:
+        raise AsfosdaError(f"The number of cases must be at least 1, not {count}.")
+    db, picks = workspace.db, dict[str, Pick]()
+    with db.transaction():
+        for pick in _in_order(workspace, resolve(strategy), min(count, 2**31)):
+            picks.setdefault(pick.id, pick)
+            if len(picks) == count:
+                break
+        if lease_to is not None:
+            until = time.time() + 3600 * workspace.settings.lease_hours
+            for case_id in picks:
+                db.run("UPDATE cases SET leased_until = ? WHERE id = ?", until, case_id)
+                db.log(lease_to, "case leased", case_id, strategy=strategy)
+    return list(picks.values())
+
+
+def _in_order(workspace: Workspace, strategy: str, count: int) -> Iterator[Pick]:
+    """Free cases, best first. A case may come twice."""
+    db, moment = workspace.db, time.time()
+    front = "SELECT id, labeled FROM scans WHERE place != 0 AND place > 0 AND leased_until < ? ORDER BY place DESC"
+    for case_id, labeled in db.rows(front, moment):
+        yield Pick(case_id, "Reopened, with its saved label." if labeled else "Put at the front of the queue.")
+    has_labels = db.row("SELECT 1 FROM labels JOIN scans ON id = case_id WHERE labeled AND NOT test") is not None
+    if not has_labels:
+        seed = db.row("SELECT id, leased_until FROM pool WHERE place = 0 ORDER BY lot LIMIT 1")
+        if seed and seed["leased_until"] < moment:
+            yield Pick(seed["id"], "The seed case, drawn at random. Its label shows the model the new classes.")
+    if strategy != UNIFORM:
+        yield from _by_scores(workspace, strategy, moment, count)
+    if strategy == UNIFORM:
+        reason = "Drawn at random."
+    elif has_labels:
+        reason = "Drawn at random, because no free case has been scored yet."
+    else:
+        reason = "Drawn at random, because scoring waits for the first label."
+    free = "SELECT id FROM pool WHERE place = 0 AND leased_until < ? ORDER BY lot LIMIT ?"
+    yield from (Pick(case_id, reason) for case_id in db.column(free, moment, 2 * count))
+    skipped = "SELECT id FROM pool WHERE place != 0 AND place < 0 AND leased_until < ? ORDER BY place DESC"
+    yield from (Pick(case_id, "Skipped earlier, and nothing else is left.") for case_id in db.column(skipped, moment))
+
+
+def _by_scores(workspace: Workspace, strategy: str, moment: float, count: int) -> Iterator[Pick]:
+    caveat, position = _caveat(workspace), -1
+    while True:
+        rows = workspace.db.rows(
+            "SELECT queue.* FROM queue CROSS JOIN pool ON id = case_id "
+            "WHERE strategy = ? AND position > ? AND place = 0 AND leased_until < ? ORDER BY position LIMIT ?",
+            *(strategy, position, moment, count),
+        )
+        for row in rows:
+            position = row["position"]
+            yield Pick(row["case_id"], row["reason"] + caveat, row["figures"])
+        if not rows and not add_round(workspace, strategy):
+            return
+
+
+def scores_version(workspace: Workspace) -> int:
+    """The model whose scores the queue uses: the last to finish the pool, or else the one that is at it."""
+    finished = workspace.db.get("scored_version")
+    return versions.served_number(workspace) if finished is None else finished
+
+
+def add_round(workspace: Workspace, strategy: str) -> bool:
+    """Run a strategy on the scored cases that are not in its queue yet, and append its picks. False if none is left."""
+    db = workspace.db
+    rows = db.rows(
+        "SELECT id, cau, ceu, embedding FROM scores CROSS JOIN pool ON id = case_id "
+        "WHERE version = ? AND id NOT IN (SELECT case_id FROM queue WHERE strategy = ?) ORDER BY lot",
+        *(scores_version(workspace), strategy),
+    )
+    if not rows:
+        return False
+    ids, cau, ceu, blobs = zip(*rows, strict=True)
+    embeddings = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1)
+    pool = Pool(list(ids), np.array(cau), np.array(ceu), embeddings, budget(workspace))
+    first = db.value("SELECT count(*) FROM queue WHERE strategy = ?", strategy)
+    for position, pick in zip(itertools.count(first), SCORED[strategy](pool)):
+        db.put("queue", strategy=strategy, position=position, case_id=pick.id, reason=pick.reason, figures=pick.figures)
+    return True
+
+
+def budget(workspace: Workspace) -> int:
+    return workspace.settings.budget_of(workspace.db.value("SELECT count(*) FROM scans WHERE NOT test"))
+
+
+def _caveat(workspace: Workspace) -> str:
+    """What the scores rest on, where that is less than the served model on the whole pool."""
+    number, current, notes = scores_version(workspace), versions.served_number(workspace), []
+    if workspace.db.get("scored_version") is None:
+        notes.append("Only part of the pool has been scored so far.")
+    elif number != current:
+        notes.append(f"These scores are from model version {number}; those of version {current} are not ready.")
+    if unseen := without(workspace.settings.labels, versions.get_version(workspace, number).finds):
+        notes.append(f"The scores rest on a model that cannot see {', '.join(unseen)}.")
+    return "".join(f" {note}" for note in notes)
+
+
+def move(workspace: Workspace, case_id: str, who: str, *, to_front: bool) -> None:
+    """End a case's lease and put it first or last in the queue. A labelled case at the front is reopened."""
+    db = workspace.db
+    with db.transaction():
+        case = get_case(workspace, case_id)
+        if to_front and (reason := case["excluded"] or case["problem"]):
+            raise AsfosdaError(f"The case {case_id!r} is not in use: {reason}")
+        lowest, highest = db.rows("SELECT min(place), max(place) FROM cases")[0]
+        place = max(highest, 0) + 1 if to_front else min(lowest, 0) - 1
+        db.run("UPDATE cases SET leased_until = 0, place = ? WHERE id = ?", place, case_id)
+        db.log(who, ("case reopened" if case["labeled"] else "case put first") if to_front else "case skipped", case_id)

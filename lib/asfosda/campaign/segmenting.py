@@ -1,0 +1,110 @@
+"""Segmenting scans with a model file, or with whichever model a campaign serves."""
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from asfosda.campaign import versions
+from asfosda.campaign.cases import LABEL_FOLDERS, get_case, scan_path, setting_aside
+from asfosda.campaign.label_index import DRAFT, label_row
+from asfosda.campaign.labeling import saved_tag, stored_label
+from asfosda.campaign.loading import load_version
+from asfosda.errors import AsfosdaError, NotFoundError
+from asfosda.inference.segmentation import segment_scan
+from asfosda.models.hardware import find_hardware
+from asfosda.models.model import Model, load_model
+from asfosda.progress import track
+from asfosda.store import files
+from asfosda.store.classes import among, values_in, without
+from asfosda.store.workspace import Workspace
+from asfosda.volumes.formats import SEGMENTATION, extension, find_volumes, stem
+from asfosda.volumes.grid import Volume
+from asfosda.volumes.masks import read_notes, write_mask
+from asfosda.volumes.reading import read_grid, read_volume
+
+Images = str | Path | Sequence[str | Path]
+
+
+class Segmenter:
+    """Keeps a campaign's served model in memory, and follows it when another is published."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._loaded: tuple[int, Model] | None = None
+        self._one_at_a_time = threading.RLock()
+
+    def model(self) -> tuple[int, Model]:
+        with self._one_at_a_time:
+            number = versions.served_number(self._workspace)
+            if self._loaded is None or self._loaded[0] != number:
+                self._loaded = number, load_version(self._workspace, number)
+            return self._loaded
+
+    def scan(self, scan: Volume) -> tuple[Volume, int]:
+        """The mask, in the campaign's class order, and the version that made it."""
+        with self._one_at_a_time:
+            number, model = self.model()
+            return segment_scan(model, scan, self._workspace.settings.labels), number
+
+    def case(self, case_id: str) -> tuple[Volume, int]:
+        path = scan_path(self._workspace, case_id)
+        with setting_aside(self._workspace, case_id):
+            scan = read_volume(path)
+        return self.scan(scan)
+
+    def saved_work(self, case_id: str) -> Volume | None:
+        """The label of a case that has a draft or was reopened. The model fills in classes that it has not begun."""
+        workspace, case = self._workspace, get_case(self._workspace, case_id)
+        if not label_row(workspace, case_id, DRAFT) and not (case["labeled"] and case["place"] > 0):
+            return None
+        classes = workspace.settings.labels
+        row, label = stored_label(workspace, case_id, saved_tag(workspace, case_id))
+        not_begun = [v for v in values_in(classes, without(classes, row["complete"])) if not (label.array == v).any()]
+        if not not_begun:
+            return label
+        mask = self.case(case_id)[0].array
+        return Volume(np.where((label.array == 0) & np.isin(mask, not_begun), mask, label.array), label.affine)
+
+
+def segment(model: str | Path, images: Images, out: str | Path, *, device: str = "auto") -> list[Path]:
+    """Write `out/<case>.nii.gz` for each scan, or each scan in a folder, with a model file."""
+    loaded = load_model(Path(model), find_hardware(device).device)
+    return segment_files(loaded, loaded.card.classes, images, Path(out))
+
+
+def segment_files(
+    model: Model, classes: Sequence[str], images: Images, out: Path, studies: Path | None = None
+) -> list[Path]:
+    """Write `out/<case>.nii.gz` for each scan, or each scan in a folder. All names and headers are checked first."""
+    paths = [Path(images)] if isinstance(images, str | Path) else map(Path, images)
+    scans = [named for path in paths for named in _named_scans(path, out, studies)]
+    if repeated := [name for name, count in Counter(name.casefold() for name, _ in scans).items() if count > 1]:
+        clashing = " and ".join(str(path) for name, path in scans if name.casefold() == repeated[0])
+        raise AsfosdaError(f"{clashing} would be written to the same mask. Segment them into separate folders.")
+    masks = [out / f"{name}.nii.gz" for name, _ in scans]
+    for (_, path), mask in zip(scans, masks, strict=True):
+        read_grid(path, str(path))
+        if mask.exists() and "known" not in read_notes(mask):
+            raise AsfosdaError(f"{mask} exists and is not an earlier prediction. Choose another folder for --out.")
+    known = among(classes, model.card.source_classes)
+    for (_, path), mask in track(list(zip(scans, masks, strict=True)), "Segmenting"):
+        with files.atomic(mask) as temporary:
+            write_mask(temporary, segment_scan(model, read_volume(path, str(path)), classes), classes, known=known)
+    return masks
+
+
+def _named_scans(image: Path, out: Path, studies: Path | None) -> list[tuple[str, Path]]:
+    if not image.is_dir():
+        absolute = image.parent.resolve() / image.name
+        inside = studies is not None and absolute.is_relative_to(studies)
+        return [(stem(absolute.relative_to(studies).as_posix() if inside and studies else image.name), image)]
+    found = find_volumes(
+        image, lambda name: Path(name).name in LABEL_FOLDERS or (image / name).resolve() == out.resolve()
+    )
+    scans = [(stem(name), image / name) for name in found if extension(name) != SEGMENTATION]
+    if not scans:
+        raise NotFoundError(f"{image} holds no scans.")
+    return scans

@@ -1,0 +1,104 @@
+"""Where a campaign stands. Nothing here needs torch."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from asfosda.campaign import duties, picking, versions
+from asfosda.campaign.label_index import DRAFT, final_labels
+from asfosda.campaign.trend import trend
+from asfosda.store.classes import among, without
+from asfosda.store.workspace import Workspace
+
+
+def class_groups(workspace: Workspace) -> dict[str, list[str]]:
+    """The campaign's classes that the source model knows, those that are new, and the source's that go unused."""
+    classes, source = workspace.settings.labels, versions.get_version(workspace, 0).finds
+    groups = {"known": among(classes, source), "new": without(classes, source), "dropped": without(source, classes)}
+    return {group: list(names) for group, names in groups.items()}
+
+
+def describe_classes(groups: dict[str, Any]) -> str:
+    titles = {"known": "Known classes", "new": "New classes", "dropped": "Source classes left out"}
+    return " ".join(f"{title}: {', '.join(groups[group])}." for group, title in titles.items() if groups[group])
+
+
+def training_state(workspace: Workspace) -> dict[str, Any] | None:
+    """The current or last run. One that was killed could not say so itself."""
+    alive, state = duties.running(workspace), workspace.db.get("training")
+    if state and state["state"] == "running" and not alive and not duties.running(workspace):
+        return state | {"state": "stopped"}
+    return state
+
+
+def status(workspace: Workspace) -> dict[str, Any]:
+    db, classes, current = workspace.db, workspace.settings.labels, versions.served(workspace)
+    labels = final_labels(workspace)
+    counts = Counter(name for row in labels.values() for name in row["contains"])
+    unlabeled = db.value("SELECT count(*) FROM pool")
+    report = {
+        "classes": list(classes),
+        **class_groups(workspace),
+        "cases": db.value("SELECT count(*) FROM scans"),
+        "budget": picking.budget(workspace),
+        "labeled": list(labels),
+        "unlabeled": unlabeled,
+        "scored": unlabeled - len(duties.unscored(workspace, current.version)),
+        "leased": db.column("SELECT id FROM scans WHERE leased_until > ? ORDER BY id", time.time()),
+        "drafts": db.column("SELECT id FROM labels JOIN scans ON id = case_id WHERE tag = ? ORDER BY id", DRAFT),
+        "partial": {c: list(rest) for c, row in labels.items() if (rest := without(classes, row["complete"]))},
+        "test": db.column("SELECT id FROM scans WHERE test ORDER BY id"),
+        "excluded": dict(map(tuple, db.rows("SELECT id, excluded FROM cases WHERE present AND excluded IS NOT NULL"))),
+        "labels_per_class": {name: counts[name] for name in classes},
+        "model_version": current.version,
+        "model_kind": current.kind,
+        "unseen": list(without(classes, current.finds)),
+        "training": training_state(workspace),
+        "trend": trend(workspace),
+        "test_dice": current.test_dice,
+        "problems": _problems(workspace),
+    }
+    return report | {"warnings": _warnings(workspace, report), "next_step": _next_step(workspace, report, labels)}
+
+
+def _problems(workspace: Workspace) -> list[str]:
+    """Files that are left out, each with its reason."""
+    db = workspace.db
+    return [
+        *db.column("SELECT problem FROM cases WHERE present AND problem IS NOT NULL ORDER BY id"),
+        *db.column("SELECT problem FROM labels WHERE problem IS NOT NULL ORDER BY case_id"),
+        *(f"{path} matches no scan. Name it as its scan is named." for path in db.get("stray_labels") or []),
+    ]
+
+
+def _warnings(workspace: Workspace, report: dict[str, Any]) -> list[str]:
+    warnings = []
+    absent = [name for name, count in report["labels_per_class"].items() if not count]
+    if report["labeled"] and absent:
+        warnings.append(f"No label contains {', '.join(absent)}. Put a case that shows it at the front of the queue.")
+    if report["model_version"] and (unseen := without(report["unseen"], absent)):
+        warnings.append(f"The served model does not find {', '.join(unseen)} yet.")
+    newest = versions.latest(workspace, "trained")
+    if newest and newest.held_back and newest.version > report["model_version"]:
+        warnings.append(f"Version {newest.version} is kept but not served. {newest.held_back}")
+    if report["training"] and report["training"]["state"] == "failed":
+        warnings.append(f"The last training failed: {report['training']['error']}.")
+    return warnings
+
+
+def _next_step(workspace: Workspace, report: dict[str, Any], labels: duties.Labels) -> str:
+    if not report["cases"]:
+        return "Add scans to the studies folder."
+    if not labels:
+        return "Label the seed case: ask for the next sample."
+    if report["training"] and report["training"]["state"] == "running":
+        return "Wait for the training, or go on labelling."
+    missing = min(report["budget"] - len(labels), report["unlabeled"])
+    if missing > 0 and duties.scores_are_behind(workspace):
+        return "Score the pool with `asfosda score`. A running server does this by itself."
+    if missing > 0:
+        return f"Label {missing} more to reach the budget, then train."
+    trained = versions.latest(workspace, "trained")
+    if trained is None or trained.labels != duties.digests(labels):
+        return "Train."
+    return "The model has learned from every label. Use it, or label more and train again."

@@ -1,0 +1,32 @@
+"""The `asfosda` command."""
+
+import sys
+
+import typer
+
+from asfosda.cli import care, loop, models
+from asfosda.errors import EXPECTED, explain
+
+app = typer.Typer(
+    help="Adapt a segmentation model to new scans and new organs, from a few well-chosen labels.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (models.commands, loop.commands, care.commands):
+    app.add_typer(commands)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command. Bad input gives one line on standard error, and a non-zero exit."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        return app(arguments or ["--help"], prog_name="asfosda", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        print(f"error: {' '.join(error.format_message().split())}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        return 1
+    except EXPECTED as error:
+        print(f"error: {explain(error)}", file=sys.stderr)
+        return 1

@@ -1,0 +1,147 @@
+"""The commands of the loop."""
+
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from asfosda.cli.options import (
+    Case,
+    Complete,
+    Device,
+    Draft,
+    Json,
+    Preset,
+    Seed,
+    Steps,
+    Studies,
+    Workspace,
+    given,
+    open_campaign,
+)
+from asfosda.cli.output import report, status_lines, stored_line
+
+commands = Typer()
+
+APP_MODULE = "from asfosda.server import AsfosdaApp  # noqa: F401\n"
+
+
+@commands.command()
+def init(
+    studies: Studies,
+    source: Annotated[Path | None, Option(help="The source model's file.")] = None,
+    labels: Annotated[str | None, Option(help="Every class to segment, known and new, as a,b,c.")] = None,
+    recipe: Annotated[str | None, Option(help="default or paper. Default: default")] = None,
+    budget: Annotated[str | None, Option(help="Labels to plan for, as N or P%. Default: 5%")] = None,
+    seed: Seed = None,
+    steps: Steps = None,
+    warmup_steps: Annotated[int | None, Option(help="Steps in a round of warm-up. Default: planned")] = None,
+    preset: Preset = None,
+    device: Device = None,
+    lease_hours: Annotated[float | None, Option(help="How long an offered case is held. Default: 8")] = None,
+    cache_gb: Annotated[float | None, Option(help="Disk for preprocessed scans. Default: 20")] = None,
+    keep_versions: Annotated[int | None, Option(help="Recent model files to keep. Default: 10")] = None,
+    max_upload_mb: Annotated[float | None, Option(help="The largest upload. Default: 1000")] = None,
+    hosts: Annotated[str | None, Option(help="Other names that the server is reached by, as a,b.")] = None,
+    trust_local: Annotated[str | None, Option(help="false makes this machine need a key too. Default: true")] = None,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Start a campaign, or change its settings."""
+    settings = given(**{name: value for name, value in locals().items() if name not in ("studies", "as_json")})
+    from asfosda.campaign import Campaign
+
+    state = Campaign.init(studies, **settings).status()
+    report(state, status_lines(state), as_json=as_json)
+
+
+@commands.command()
+def serve(
+    studies: Studies,
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    host: Annotated[str, Option(help="0.0.0.0 also lets in other machines that have a key.")] = "127.0.0.1",
+    ssl_certfile: Annotated[Path | None, Option(exists=True, help="A certificate, to serve HTTPS.")] = None,
+    ssl_keyfile: Annotated[Path | None, Option(exists=True, help="The certificate's private key.")] = None,
+    workspace: Workspace = None,
+) -> None:
+    """Run the MONAI Label server on a campaign."""
+    opened = open_campaign(studies, workspace).workspace
+    app = opened.folder / "app"
+    app.mkdir(exist_ok=True)
+    (app / "main.py").write_text(APP_MODULE)
+    options = given(
+        app=app, studies=opened.studies, host=host, port=port, ssl_certfile=ssl_certfile, ssl_keyfile=ssl_keyfile
+    )
+    arguments = [f"--{name}={value}" for name, value in options.items()] + ["--conf", "workspace", str(opened.folder)]
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "monailabel.main", "start_server", *arguments])
+
+
+@commands.command()
+def score(studies: Studies, workspace: Workspace = None, as_json: Json = False) -> None:
+    """Warm up if that is due, then score the pool."""
+    result = open_campaign(studies, workspace).score()
+    report(result, f"Scored {result['scored']} cases with model version {result['model_version']}.", as_json=as_json)
+
+
+@commands.command("next")
+def next_cases(
+    studies: Studies,
+    count: Annotated[int, Option("-n", "--count", help="How many cases.")] = 1,
+    strategy: Annotated[str, Option(help="asfosda, cau, ceu, cdu or rand.")] = "asfosda",
+    lease: Annotated[bool, Option("--lease", help="Hold the cases, so that nobody else is offered them.")] = False,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Show which cases to label next, and why."""
+    from asfosda.campaign.duties import scores_are_behind
+
+    campaign = open_campaign(studies, workspace)
+    picks = campaign.next(count, strategy=strategy, lease=lease)
+    lines = [f"{pick.id}: {pick.reason}" for pick in picks] or ["No case is left to label."]
+    report([asdict(pick) for pick in picks], lines, as_json=as_json)
+    if picks and strategy != "rand" and scores_are_behind(campaign.workspace):
+        print("For better picks, run `asfosda score` first. A running server does that by itself.", file=sys.stderr)
+
+
+@commands.command()
+def submit(
+    studies: Studies,
+    case: Case,
+    label_file: Annotated[Path, Argument(metavar="LABEL_FILE", help="A mask on the scan's grid.")],
+    labels: Annotated[str | None, Option(help="The classes of the file's values 1..n, as a,b,c.")] = None,
+    draft: Draft = False,
+    complete: Complete = None,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Check and store a case's label."""
+    stored = open_campaign(studies, workspace).submit(case, label_file, labels=labels, draft=draft, complete=complete)
+    report(stored, [stored_line(stored)], as_json=as_json)
+
+
+@commands.command()
+def train(
+    studies: Studies,
+    steps: Steps = None,
+    score: Annotated[bool, Option(help="Score the pool with the new model.")] = True,
+    serve_if_worse: Annotated[
+        bool, Option("--serve-if-worse", help="Even if it does worse on the test cases.")
+    ] = False,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Train on labels and pseudo-labels, and publish the model."""
+    version = open_campaign(studies, workspace).train(steps=steps, score=score, serve_if_worse=serve_if_worse)
+    outcome = f"is kept but not served. {version['held_back']}" if version["held_back"] else "is now served."
+    text = f"Version {version['version']} learned from {len(version['labels'])} labels in {version['steps']} steps, and {outcome}"
+    report(version | {"model_version": version["version"]}, text, as_json=as_json)
+
+
+@commands.command()
+def status(studies: Studies, workspace: Workspace = None, as_json: Json = False) -> None:
+    """Show where the campaign stands, and what to do next."""
+    state = open_campaign(studies, workspace).status()
+    report(state, status_lines(state), as_json=as_json)

@@ -1,0 +1,140 @@
+"""What the server does by itself: notice new files, warm up, score, and start scheduled or interrupted training."""
+
+import logging
+import threading
+import time
+from functools import partial
+from typing import Any
+
+from asfosda.campaign import Campaign, duties, housekeeping, schedules
+from asfosda.campaign.runs import ALREADY_TRAINING
+from asfosda.errors import EXPECTED, BusyError
+from asfosda.server.caller import caller_name
+from asfosda.server.clock import Clock
+from asfosda.server.lanes import Lane, Task
+from asfosda.server.tasks import MODEL, SCORING, WARMUP
+
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LOOKS = 2.0
+SHARE_OF_TIME = 0.02
+"""On a large folder, looks are spaced so that they take no more than this."""
+SECONDS_BETWEEN_RETRIES = 900
+SECONDS_BETWEEN_CLEANUPS = 600
+REQUESTED = "requested_training"
+
+
+class Supervisor:
+    def __init__(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+        self.workspace = campaign.workspace
+        self.training, self.scoring, self.batch = Lane("train"), Lane("scoring"), Lane("batch_infer")
+        self.clock = Clock(campaign.workspace, self.advance)
+        self._deciding = threading.RLock()
+        self._tried: dict[str, tuple[int, float]] = {}
+
+    def start(self) -> None:
+        schedules.requeue_interrupted(self.workspace)
+        if request := self.workspace.db.get(REQUESTED):
+            logger.info("Resuming the training that was interrupted")
+            self.training.submit(Task(request, self._after_request))
+        self.clock.start()
+        self.advance()
+        threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
+
+    def train(self, options: dict[str, Any], *, enqueue: bool) -> Task:
+        """Train now, or after the warm-up. Behind a full training it waits only with `enqueue`, and only once."""
+        with self._deciding:
+            duties.require_labels(self.workspace)
+            request, full = {"model": MODEL, **options, "by": caller_name()}, self._full_trainings()
+            if full and full[-1].status == "SUBMITTED" and full[-1].request == request:
+                return full[-1]
+            if len(full) > 1 or (not enqueue and (full or duties.running(self.workspace) == "trained")):
+                raise BusyError(ALREADY_TRAINING)
+            self.workspace.db.set(REQUESTED, request)
+            return self.training.submit(Task(request, self._after_request))
+
+    def score(self) -> Task:
+        """Start scoring, or return the pass that is under way: it follows the served model by itself."""
+        with self._deciding:
+            active = self.scoring.active()
+            return active[0] if active else self.scoring.submit(Task({"method": SCORING, "by": caller_name()}))
+
+    def nudge(self) -> None:
+        """After a label: start the training that it makes due. The label is safe, so a failure here is not its."""
+        try:
+            self.advance(scoring=False)
+        except EXPECTED:
+            logger.exception("Could not start what is due")
+
+    def advance(self, *, scoring: bool = True) -> None:
+        """Start whatever is due. Finding out whether `scoring` is takes time that grows with the pool."""
+        with self._deciding:
+            if not self._full_trainings() and (due := schedules.take_due_run(self.workspace)):
+                request = {"model": MODEL, "steps": due[1].steps, "by": f"scheduled run {due[0]}"}
+                self.training.submit(Task(request, partial(self._after_schedule, due[0])))
+            if self.training.active() or duties.running(self.workspace):
+                return
+            if duties.warmup_due(self.workspace):
+                if self._worth_trying(WARMUP):
+                    self.training.submit(Task({"model": MODEL, "stage": WARMUP, "by": "server"}, self._after_training))
+            elif scoring:
+                self._score_if_due()
+
+    def _score_if_due(self) -> None:
+        if not self.scoring.active() and duties.scoring_due(self.workspace) and self._worth_trying(SCORING):
+            self.score()
+
+    def _full_trainings(self) -> list[Task]:
+        return [task for task in self.training.active() if task.request.get("stage") != WARMUP]
+
+    def _worth_trying(self, duty: str) -> bool:
+        """A duty that failed or was stopped waits until the campaign changes, or for a while."""
+        change = self.workspace.db.value(
+            "SELECT id FROM history WHERE action != 'case leased' ORDER BY id DESC LIMIT 1"
+        )
+        last_change, last_time = self._tried.get(duty, (None, 0.0))
+        if change == last_change and time.monotonic() - last_time < SECONDS_BETWEEN_RETRIES:
+            return False
+        self._tried[duty] = change, time.monotonic()
+        return True
+
+    def _after_training(self, _task: Task, status: str) -> None:
+        """Scoring starts before the training shows as done, so a client that polls both sees no idle moment."""
+        with self._deciding:
+            if status == "DONE" and len(self.training.active()) == 1:
+                self._score_if_due()
+
+    def _after_request(self, task: Task, status: str) -> None:
+        with self._deciding:
+            if self.workspace.db.get(REQUESTED) == task.request and not any(
+                other is not task and other.request == task.request for other in self.training.active()
+            ):
+                self.workspace.db.set(REQUESTED, None)
+        self._after_training(task, status)
+
+    def _after_schedule(self, run: int, task: Task, status: str) -> None:
+        if status == "DONE":
+            held_back = task.result["held_back"]
+            outcome = "held back" if held_back else "published"
+            schedules.finish(self.workspace, run, outcome, held_back, task.result["version"])
+        else:
+            schedules.finish(self.workspace, run, "stopped" if status == "STOPPED" else "failed", task.error)
+        self._after_training(task, status)
+
+    def _watch(self) -> None:
+        cleaned, last_error = -float("inf"), None
+        while True:
+            started = time.thread_time()
+            try:
+                self.campaign.refresh()
+                self.advance()
+                if time.monotonic() - cleaned > SECONDS_BETWEEN_CLEANUPS:
+                    housekeeping.clean_up(self.workspace)
+                    cleaned = time.monotonic()
+                last_error = None
+            except Exception as error:  # A full disk or a lost mount may pass, and then the loop must still be here.
+                if str(error) != last_error:
+                    logger.exception("Could not look after the campaign")
+                last_error = str(error)
+            time.sleep(max(SECONDS_BETWEEN_LOOKS, (time.thread_time() - started) / SHARE_OF_TIME))

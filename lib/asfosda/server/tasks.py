@@ -1,0 +1,145 @@
+"""MONAI Label's four kinds of task, each a thin adapter over the campaign."""
+
+import re
+import uuid
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from monailabel.interfaces.datastore import Datastore
+from monailabel.interfaces.tasks.batch_infer import BatchInferTask
+from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
+from monailabel.interfaces.tasks.scoring import ScoringMethod
+from monailabel.interfaces.tasks.strategy import Strategy
+from monailabel.interfaces.tasks.train import TrainTask
+
+from asfosda.campaign import Campaign, cases, versions
+from asfosda.campaign.status import training_state
+from asfosda.campaign.trend import trend
+from asfosda.errors import AsfosdaError
+from asfosda.progress import track
+from asfosda.query.strategies import DESCRIPTIONS
+from asfosda.server.caller import acting
+from asfosda.server.lanes import reported
+from asfosda.volumes.formats import extension
+from asfosda.volumes.masks import WRITABLE, write_mask
+from asfosda.volumes.reading import read_volume
+
+MODEL = "asfosda"
+SCORING = "cdu"
+WARMUP = "warmup"
+
+
+class Infer(InferTask):
+    """`request["image"]` is a case id. A scan from outside the campaign comes as a `Path`, which JSON cannot forge."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        description = "Open-set segmentation. A draft or reopened case gets its saved label, unless saved_label is off"
+        super().__init__(InferType.SEGMENTATION, None, 3, description, {"saved_label": True})
+        self.campaign = campaign
+
+    def info(self) -> dict[str, Any]:
+        return super().info() | {"labels": list(self.campaign.settings.labels)}
+
+    def is_valid(self) -> bool:
+        return True
+
+    def get_path(self, validate: bool = True) -> str:
+        return str(self.campaign.workspace.model_file(versions.served_number(self.campaign.workspace)))
+
+    def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        image, segmenter = request["image"], self.campaign.segmenter
+        suffix = request.get("result_extension") or ".nii.gz"
+        if suffix not in WRITABLE:
+            raise AsfosdaError(f"result_extension cannot be {suffix!r}. Ask for one of {', '.join(WRITABLE)}.")
+        version = None
+        if isinstance(image, Path):
+            mask, version = segmenter.scan(read_volume(image, request.get("image_name")))
+        elif not (request.get("saved_label", True) and (mask := segmenter.saved_work(image))):
+            mask, version = segmenter.case(image)
+        classes, folder = self.campaign.settings.labels, self.campaign.workspace.uploads
+        folder.mkdir(exist_ok=True)
+        path = folder / f"mask-{uuid.uuid4().hex}{suffix}"
+        write_mask(path, mask, classes)
+        names = {name: value for value, name in enumerate(classes, start=1)}
+        return str(path), {"label_names": names, "model_version": version, "saved_label": version is None}
+
+
+class Query(Strategy):
+    def __init__(self, campaign: Campaign, name: str) -> None:
+        super().__init__(DESCRIPTIONS[name])
+        self.campaign = campaign
+        self.name = name
+
+    def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
+        """Lease the next case. An empty reply means that there are no more images."""
+        workspace = self.campaign.workspace
+        while picks := acting(self.campaign, request.get("client_id")).next(strategy=self.name, lease=True):
+            pick = picks[0]
+            try:
+                with cases.setting_aside(workspace, pick.id):
+                    digest = cases.scan_digest(workspace, pick.id)
+                    suffix = extension(cases.scan_path(workspace, pick.id).name)
+            except AsfosdaError:
+                continue
+            # Slicer reuses any file of this name in its cache, so the name changes with the content.
+            name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', pick.id)[-100:]}-{digest[:12]}{suffix}"
+            return {"id": pick.id, "name": name, "checksum": f"SHA256:{digest}", "reason": pick.reason, **pick.figures}
+        return {}
+
+
+class Scoring(ScoringMethod):
+    def __init__(self, campaign: Campaign) -> None:
+        super().__init__("CAU, CEU, CDU and the embedding of each unlabelled scan, from test-time views")
+        self.campaign = campaign
+
+    def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
+        return reported(Campaign(self.campaign.workspace, request.get("by")).score)
+
+
+class Trainer(TrainTask):
+    def __init__(self, campaign: Campaign) -> None:
+        super().__init__("Supervised training on the labels, then self-training with pseudo-labels")
+        self.campaign = campaign
+
+    def config(self) -> dict[str, Any]:
+        return {"steps": "auto"}
+
+    def stats(self) -> dict[str, Any]:
+        """What Slicer polls. Its epochs are our steps, and its accuracy is the last Dice on labels not trained on."""
+        state = training_state(self.campaign.workspace)
+        if state is None:
+            return {}
+        means = [entry["mean"] for entry in trend(self.campaign.workspace) if entry["mean"] is not None]
+        stats = state | {"epoch": state["step"], "total_epochs": state["steps"]}
+        stats["best_metric"] = means[-1] / 100 if means else 0.0
+        stats["model_version"] = versions.served_number(self.campaign.workspace)
+        return (
+            stats if state["state"] == "running" else stats | {"total_time": str(timedelta(seconds=state["seconds"]))}
+        )
+
+    def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any] | None:
+        campaign = Campaign(self.campaign.workspace, request.get("by"))
+        if request.get("stage") == WARMUP:
+            return reported(campaign.warm_up)
+        options = {key: request[key] for key in ("steps", "serve_if_worse") if key in request}
+        return reported(lambda: campaign.train(score=False, wait=True, **options))
+
+
+def segment_batch(request: dict[str, Any], datastore: Any, _infer: Callable[..., Any]) -> dict[str, Any]:
+    """Store the model's masks under the tag `original`. A scan that cannot be read stops nothing else."""
+
+    def segment_all() -> dict[str, Any]:
+        infer, failed = Infer(datastore.campaign), {}
+        case_ids = BatchInferTask().get_images(request, datastore)
+        for case_id in track(case_ids, "Segmenting"):
+            try:
+                path, details = infer({"image": case_id, "saved_label": False})
+                datastore.save_label(case_id, path, "original", {"model": MODEL, "params": details})
+                Path(path).unlink()
+            except AsfosdaError as error:
+                failed[case_id] = str(error)
+        return {"segmented": len(case_ids) - len(failed), "failed": failed}
+
+    return reported(segment_all)
