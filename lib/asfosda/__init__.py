@@ -7,6 +7,7 @@ campaign.score()
 campaign.train()
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from asfosda.volumes.evaluation import evaluate
 
 __all__ = ["AsfosdaError", "Campaign", "evaluate", "pretrain", "segment"]
+
+# Torch's idle threads spin long enough to slow two processes on the same cores tenfold. A short spin costs one process
+# nothing. It must be set before torch loads, and the server's tasks inherit it.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Each is imported on first use, because some of them need torch.
 _HOMES = {

@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from filelock import Timeout
 
@@ -65,13 +67,20 @@ def scores_are_behind(workspace: Workspace) -> bool:
     return warmup_due(workspace) or scoring_due(workspace)
 
 
-def running(workspace: Workspace) -> str | None:
-    """`warmup` or `trained` while a process is at it, in the server or not."""
+def training_state(workspace: Workspace) -> dict[str, Any] | None:
+    """The current or last run, in the server or not."""
     state = workspace.db.get("training")
-    if not state or state["state"] != "running":
-        return None
-    try:
-        with workspace.lock(TRAINING_LOCK).acquire(timeout=0):
-            return None
-    except Timeout:
-        return state["kind"]
+    if state and state["state"] == "running":
+        # A run that was killed could not say so itself, but it has let go of the lock.
+        with suppress(Timeout, sqlite3.OperationalError), workspace.lock(TRAINING_LOCK).acquire(timeout=0):
+            state = workspace.db.get("training")
+            if state["state"] == "running":
+                state["state"] = "stopped"
+                workspace.db.set("training", state)
+    return state
+
+
+def running(workspace: Workspace) -> str | None:
+    """`warmup` or `trained`, while a run of that kind is under way."""
+    state = training_state(workspace)
+    return state["kind"] if state and state["state"] == "running" else None

@@ -23,14 +23,6 @@ def describe_classes(groups: dict[str, Any]) -> str:
     return " ".join(f"{title}: {', '.join(groups[group])}." for group, title in titles.items() if groups[group])
 
 
-def training_state(workspace: Workspace) -> dict[str, Any] | None:
-    """The current or last run. One that was killed could not say so itself."""
-    alive, state = duties.running(workspace), workspace.db.get("training")
-    if state and state["state"] == "running" and not alive and not duties.running(workspace):
-        return state | {"state": "stopped"}
-    return state
-
-
 def status(workspace: Workspace) -> dict[str, Any]:
     db, classes, current = workspace.db, workspace.settings.labels, versions.served(workspace)
     labels = final_labels(workspace)
@@ -53,7 +45,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "model_version": current.version,
         "model_kind": current.kind,
         "unseen": list(without(classes, current.finds)),
-        "training": training_state(workspace),
+        "training": duties.training_state(workspace),
         "trend": trend(workspace),
         "test_dice": current.test_dice,
         "problems": _problems(workspace),

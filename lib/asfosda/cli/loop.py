@@ -136,7 +136,8 @@ def train(
     """Train on labels and pseudo-labels, and publish the model."""
     version = open_campaign(studies, workspace).train(steps=steps, score=score, serve_if_worse=serve_if_worse)
     outcome = f"is kept but not served. {version['held_back']}" if version["held_back"] else "is now served."
-    text = f"Version {version['version']} learned from {len(version['labels'])} labels in {version['steps']} steps, and {outcome}"
+    learned = f"learned from {len(version['labels'])} labels in {version['steps']} steps"
+    text = f"Version {version['version']} {learned}, and {outcome}"
     report(version | {"model_version": version["version"]}, text, as_json=as_json)
 
 

@@ -64,4 +64,5 @@ def _some(names: Sequence[str]) -> str:
 
 def stored_line(stored: dict[str, Any]) -> str:
     silent = f" It does not speak for {', '.join(stored['silent_about'])}." if stored["silent_about"] else ""
-    return f"Stored the {stored['tag']} label of {stored['id']}, with {', '.join(stored['contains']) or 'no class'}.{silent}"
+    contents = ", ".join(stored["contains"]) or "no class"
+    return f"Stored the {stored['tag']} label of {stored['id']}, with {contents}.{silent}"

@@ -15,7 +15,7 @@ from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
 from asfosda.campaign import Campaign, cases, versions
-from asfosda.campaign.status import training_state
+from asfosda.campaign.duties import training_state
 from asfosda.campaign.trend import trend
 from asfosda.errors import AsfosdaError
 from asfosda.progress import track

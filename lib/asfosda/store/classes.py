@@ -16,7 +16,10 @@ def class_key(name: str) -> str:
 
 def parse_classes(names: str | Iterable[str]) -> tuple[str, ...]:
     """Check a list of foreground classes, given as a sequence or as comma-separated text."""
-    listed = [name.strip() for name in (names.rstrip(", ").split(",") if isinstance(names, str) else names)]
+    try:
+        listed = [name.strip() for name in (names.rstrip(", ").split(",") if isinstance(names, str) else names)]
+    except (AttributeError, TypeError):
+        raise AsfosdaError(f"{names!r} is not a list of class names.") from None
     if not listed or not all(listed):
         raise AsfosdaError(f"labels holds an empty class name: {names!r}. List the classes, as in liver,spleen.")
     if len(listed) > MAX_CLASSES:

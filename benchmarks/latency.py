@@ -1,0 +1,85 @@
+"""How quickly the server and the CLI answer as the pool grows, when idle and during a training.
+
+The scores are random numbers, written straight to the database: they cost the same to pick from as real ones.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from asfosda import Campaign
+from benchmarks.harness import Server, hardware, save_result, wait_for
+from benchmarks.scene import LABELS, Scene, make_source
+
+T = TypeVar("T")
+EMBEDDING_SIZE = 128
+
+
+def prepare(scene: Scene, source: Path) -> None:
+    campaign = Campaign.init(scene.studies, source=source, labels=LABELS, warmup_steps=20)
+    path, label_info, _ = scene.label(scene.cases[0], 0)
+    campaign.submit(scene.cases[0], path, labels=[str(entry["name"]) for entry in label_info])
+    campaign.warm_up()
+    db, rng = campaign.workspace.db, np.random.default_rng(0)
+    with db.transaction():
+        for case in scene.cases[1:]:
+            embedding = rng.random(EMBEDDING_SIZE, np.float32).tobytes()
+            db.put("scores", version=1, case_id=case, cau=rng.random(), ceu=rng.random(), embedding=embedding)
+    campaign.score()
+
+
+def measure(server: Server, scene: Scene, rounds: int) -> dict[str, dict[str, float]]:
+    """Milliseconds, as one client sees them, over `rounds` of info, status, next sample and submit."""
+    times: dict[str, list[float]] = {}
+
+    def timed(name: str, request: Callable[[], T]) -> T:
+        started = time.perf_counter()
+        result = request()
+        times.setdefault(name, []).append(1000 * (time.perf_counter() - started))
+        return result
+
+    for number in range(1, rounds + 1):
+        timed("info", server.client.info)
+        timed("status", partial(server.get, "/asfosda/status"))
+        case = timed("next_sample", partial(server.client.next_sample, "asfosda", {}))["id"]
+        path, label_info, _ = scene.label(case, number)
+        timed("save_label", partial(server.client.save_label, case, str(path), params={"label_info": label_info}))
+        time.sleep(0.05)  # So that the rounds span several of the server's looks at the folder.
+    return {name: {"median": np.median(values), "p95": np.percentile(values, 95)} for name, values in times.items()}
+
+
+def command_seconds(*arguments: str) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "asfosda", *arguments], check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def run(folder: Path, source: Path, cases: int) -> dict[str, Any]:
+    scene, rounds = Scene(folder, cases), min(200, (cases - 2) // 2)
+    prepare(scene, source)
+    result: dict[str, Any] = {"cases": cases, "rounds": rounds}
+    result["cli_seconds"] = {name: command_seconds(name, str(scene.studies)) for name in ("status", "next")}
+    with Server(scene.studies) as server:
+        result["idle"] = measure(server, scene, rounds)
+        server.client.train_start("asfosda", {"steps": 100_000})
+        wait_for(lambda: server.get("/info/")["train_stats"]["asfosda"]["stage"] == "Supervised", seconds=3600, every=1)
+        result["training"] = measure(server, scene, rounds)
+    return result
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, nargs="+", default=[30, 3000, 30_000])
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        model = make_source(Path(work))
+        pools = [run(Path(work) / str(size), model, size) for size in given.cases]
+    save_result("latency", {"hardware": hardware(), "pools": pools})

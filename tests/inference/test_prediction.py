@@ -1,0 +1,59 @@
+import nibabel
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asfosda.inference import tiling
+from asfosda.inference.segmentation import segment_scan
+from asfosda.models.head import grow_head
+from asfosda.models.model import Model, load_model
+from asfosda.volumes.grid import Volume, place
+from asfosda.volumes.metrics import dice
+from asfosda.volumes.phantoms import phantom
+from benchmarks.scene import KNOWN
+from tests.support import tiny_card
+from tests.volumes.test_geometry import ORIENTATIONS
+
+SCAN, LABEL = phantom(np.random.default_rng(9), "source", (45, 41, 11))
+
+
+@pytest.fixture(scope="module")
+def model(source):
+    return load_model(source)
+
+
+@given(st.sampled_from(ORIENTATIONS))
+def test_the_mask_is_the_same_in_world_space_for_every_orientation(model, orientation):
+    image = nibabel.Nifti1Image(SCAN.array, SCAN.affine).as_reoriented(nibabel.orientations.axcodes2ornt(orientation))
+    mask = segment_scan(model, Volume(np.asarray(image.dataobj), image.affine), KNOWN)
+    assert mask.array.shape == image.shape
+    np.testing.assert_array_equal(place(mask, SCAN.grid), segment_scan(model, SCAN, KNOWN).array)
+
+
+def test_the_source_model_finds_its_organs_on_a_grid_it_has_not_seen(model):
+    assert dice(segment_scan(model, SCAN, KNOWN).array, LABEL.array, 2).min() > 70
+
+
+def test_a_grown_head_gives_the_source_models_mask_in_the_new_order(model):
+    classes = ["kidney", "spleen", "aorta", "liver"]
+    expected = np.array([0, 4, 2])[segment_scan(model, SCAN, KNOWN).array]
+    np.testing.assert_array_equal(segment_scan(grow_head(model, classes), SCAN, classes).array, expected)
+
+
+def test_tiles_agree_with_one_pass(model, monkeypatch):
+    image = model.card.preprocessing.image(SCAN).repeat(1, 2, 2)
+    whole = tiling.predict(model, image).logits.argmax(0)
+    monkeypatch.setattr(tiling, "MAX_TILE_VOXELS", 20_000)
+    assert np.prod(tiling.tile_shape(model, image.shape)) <= 20_000 < image.numel()
+    assert (tiling.predict(model, image).logits.argmax(0) == whole).float().mean() > 0.98
+
+
+def test_the_embedding_is_the_bottlenecks_mean_without_padding():
+    model, seen = Model.untrained(tiny_card()), []
+    model.network.bottleneck.register_forward_hook(lambda _, __, output: seen.append(output))
+    prediction = tiling.predict(model, torch.rand(4, 16, 8))
+    assert prediction.logits.shape == (3, 4, 16, 8)
+    assert seen[0].shape == (1, 8, 2, 4, 4)
+    torch.testing.assert_close(prediction.embedding, seen[0][0, ..., :2].mean(dim=(1, 2, 3)))

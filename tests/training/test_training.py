@@ -1,0 +1,118 @@
+from math import log
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import asfosda
+from asfosda.models.head import grow_head
+from asfosda.models.model import Model, load_model
+from asfosda.training import adaptation, fitting, patches
+from asfosda.training.examples import Example
+from asfosda.training.fitting import Stage, fit, learning_rate
+from asfosda.training.loss import segmentation_loss
+from tests.support import tiny_card
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def example(tmp_path):
+    """The image is bright where the label is: a block of class 1, and a small one of class 2."""
+    label = np.zeros((6, 40, 44), np.uint8)
+    label[1:5, 4:18, 6:20], label[2:4, 30:36, 34:40] = 1, 2
+    return Example.create(lambda: (label > 0).astype(np.float32), label, tmp_path / "label.npy")
+
+
+def test_the_loss_is_dice_plus_cross_entropy():
+    logits = torch.tensor([[[0.25, 0.5], [0.75, 0.5]]]).log()  # Two voxels, with p = 3/4 and 1/2 for the organ.
+    expected = -(log(0.75) + log(0.5)) / 2 + 1 - 2 * 0.75 / (1.25 + 1)
+    assert segmentation_loss(logits, torch.tensor([[1, 0]]), [()]).item() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_silent_class_is_not_trained_as_background():
+    def push_on_class_2(silent):
+        logits = torch.zeros(1, 3, 2, requires_grad=True)
+        segmentation_loss(logits, torch.tensor([[0, 1]]), [silent]).backward()
+        assert logits.grad.isfinite().all()
+        return -logits.grad[0, 2, 0], -logits.grad[0, 0, 0]
+
+    assert push_on_class_2(())[0] < 0
+    hidden, background = push_on_class_2((2,))
+    assert hidden == background > 0
+
+
+def test_polynomial_decay():
+    assert [learning_rate(step, 100) for step in (0, 50)] == pytest.approx([1e-3, 1e-3 * 0.5**0.9])
+
+
+@given(st.integers(0, 10_000))
+def test_a_patch_stays_aligned_with_its_label_and_holds_an_organ(example, monkeypatch, seed):
+    monkeypatch.setattr(patches, "_vary_intensity", lambda image, rng: image)
+    image, label = patches.draw_patch(example, tiny_card(), np.random.default_rng(seed), CPU, on_foreground=True)
+    assert image.shape == label.shape == (4, 16, 16)
+    assert label.any()
+    assert (label[image > 0.8] > 0).all()
+    assert (label[image < 0.2] == 0).all()
+
+
+def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    stage, steps = Stage("Test", [[example]], 6), []
+    straight, interrupted, resumed = (Model.untrained(tiny_card()).to(CPU) for _ in range(3))
+    fit(straight, stage, seed=1)
+
+    def interrupt(step):
+        if step == 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(interrupted, stage, seed=1, checkpoint=tmp_path / "checkpoint", on_step=interrupt)
+    fit(resumed, stage, seed=1, checkpoint=tmp_path / "checkpoint", on_step=steps.append)
+    assert steps == [5, 6]
+    torch.testing.assert_close(resumed.weights(), straight.weights(), atol=0, rtol=0)
+
+
+def test_the_head_learns_at_its_own_rate(example):
+    model = Model.untrained(tiny_card()).to(CPU)
+    before = {name: tensor.clone() for name, tensor in model.weights().items()}
+    fit(model, Stage("Test", [[example]], 1, head_rate=10), seed=0)
+    moved = {name: (tensor - before[name]).abs().max().item() for name, tensor in model.weights().items()}
+    # Adam's first step is as long as the learning rate.
+    assert moved["output_block.conv.conv.weight"] == pytest.approx(1e-2, rel=0.05)
+    assert moved["input_block.conv1.conv.weight"] == pytest.approx(1e-3, rel=0.05)
+
+
+def test_self_training_fills_half_of_each_batch_with_pseudo_labels_made_once(example, tmp_path, monkeypatch):
+    drawn, made, argmax = [], [], adaptation._argmax
+    monkeypatch.setattr(fitting, "draw_patch", lambda e, *a, **k: drawn.append(e) or patches.draw_patch(e, *a, **k))
+    monkeypatch.setattr(adaptation, "_argmax", lambda *a: made.append(len(drawn)) or argmax(*a))
+    model = Model.untrained(tiny_card()).to(CPU)
+    assert adaptation.adapt(model, [example], [example.image] * 3, 8, adaptation.Run(0, tmp_path)) == 3
+    assert [e is example for e in drawn] == [True] * 8 + [True, False] * 4
+    assert made == [8, 8, 8]
+
+
+def test_the_warm_up_goes_on_while_a_class_is_unseen_up_to_a_limit(example, tmp_path, monkeypatch):
+    def rounds(name, *answers):
+        replies = iter(answers)
+        monkeypatch.setattr(adaptation, "unseen_classes", lambda *_: next(replies))
+        model = grow_head(Model.untrained(tiny_card(("liver",))).to(CPU), ["liver", "spleen", "absent"])
+        steps = adaptation.warm_up(model, [example], 1, adaptation.Run(0, tmp_path / name))
+        assert model.card.untrained == ("absent",)
+        return steps
+
+    assert rounds("found", ["absent"]) == 1
+    assert rounds("late", ["spleen", "absent"], ["absent"]) == 2
+    assert rounds("never", *[["spleen"]] * 9) == adaptation.WARMUP_ROUNDS
+
+
+def test_pretraining_is_seeded_and_names_a_missing_class(source, tmp_path):
+    dataset = source.parent / "source"
+    first, second = (asfosda.pretrain(dataset, tmp_path / name, labels="kidney", steps=2) for name in "ab")
+    assert first.read_bytes() == second.read_bytes()
+    assert load_model(first).card.classes == ("kidney",)
+    with pytest.raises(asfosda.AsfosdaError, match="has no class 'brain'"):
+        asfosda.pretrain(dataset, tmp_path / "c", labels="brain")
