@@ -36,7 +36,7 @@ def prepare(scene: Scene, source: Path) -> None:
     campaign.score()
 
 
-def measure(server: Server, scene: Scene, rounds: int) -> dict[str, dict[str, float]]:
+def measure(server: Server, scene: Scene, rounds: int) -> dict[str, Any]:
     """Milliseconds, as one client sees them, over `rounds` of info, status, next sample and submit."""
     times: dict[str, list[float]] = {}
 

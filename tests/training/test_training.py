@@ -75,6 +75,19 @@ def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, mon
     torch.testing.assert_close(resumed.weights(), straight.weights(), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("patch", [(2, 16, 16), (4, 16, 16), (8, 16, 16)])
+def test_gradients_at_the_training_precision_follow_those_in_float32(example, monkeypatch, patch):
+    def gradients():
+        model = Model.untrained(tiny_card().model_copy(update={"patch": patch})).to(CPU)
+        model.network.module.train()
+        fitting.batch_loss(model, Stage("Test", [[example]], 1), np.random.default_rng(0)).backward()
+        return [parameter.grad.flatten() for parameter in model.network.module.parameters() if parameter.ndim == 5]
+
+    chosen = gradients()
+    monkeypatch.setattr(fitting, "training_dtype", lambda *_: torch.float32)
+    assert min(torch.cosine_similarity(a, b, dim=0) for a, b in zip(chosen, gradients(), strict=True)) > 0.85
+
+
 def test_the_head_learns_at_its_own_rate(example):
     model = Model.untrained(tiny_card()).to(CPU)
     before = {name: tensor.clone() for name, tensor in model.weights().items()}

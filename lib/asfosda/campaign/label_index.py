@@ -61,7 +61,7 @@ def forget_label(workspace: Workspace, case_id: str, tag: str) -> None:
 def sync_labels(workspace: Workspace) -> None:
     """Index the label files that were put in place, changed or removed by hand, or just before a crash."""
     db = workspace.db
-    cases = dict(db.rows("SELECT id, present AND problem IS NULL FROM cases"))  # type: ignore[arg-type]
+    cases = {row[0]: row[1] for row in db.rows("SELECT id, present AND problem IS NULL FROM cases")}
     stock: dict[str, Any] = {}
     for tag in TAGS:
         indexed = {row[0]: row[1:] for row in db.rows("SELECT case_id, path, stamp FROM labels WHERE tag = ?", tag)}

@@ -44,7 +44,8 @@ def submit(
     grid = read_grid(scan_path(workspace, case_id))
     names = None if labels is None else by_position(parse_classes(labels))
     label = read_label(file, grid, classes, names=names, label_info=info.get("label_info"), name=name or str(file))
-    columns = describe(label, classes, finished) | {"names": by_position(classes)}
+    columns = describe(label, classes, finished)
+    columns["names"] = by_position(classes)
     stored_order = [{"name": class_name, "idx": value} for value, class_name in by_position(classes).items()]
     info = info | {"label_info": stored_order, "by": who, "time": now()}
     path = workspace.labels / tag / f"{case_id}.nii.gz"

@@ -9,7 +9,7 @@ from monai.inferers import sliding_window_inference
 from torch import Tensor
 from torch.nn import functional
 
-from asfosda.models.hardware import autocast
+from asfosda.models.hardware import autocast, inference_dtype
 from asfosda.models.model import Model
 
 OVERLAP = 0.25
@@ -48,7 +48,7 @@ def predict(model: Model, image: Tensor) -> Prediction:
         means.append(features[0, :, : real[0], : real[1], : real[2]].float().mean(dim=(1, 2, 3)))
 
     def forward(window: Tensor) -> Tensor:
-        with autocast(model.device, training=False):
+        with autocast(model.device, inference_dtype(model.device)):
             return model.network.module(window.contiguous(memory_format=torch.channels_last_3d)).float()
 
     model.network.module.eval()

@@ -6,6 +6,7 @@ import joblib
 import torch
 
 from asfosda.errors import AsfosdaError
+from asfosda.models.card import ModelCard
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,18 @@ def find_hardware(device: str = "auto") -> Hardware:
     return Hardware(chosen, cores)
 
 
-def precision(device: torch.device, *, training: bool) -> torch.dtype:
-    """Half precision on a GPU. A CPU uses bfloat16 only to train, and only where it has instructions for it."""
+def inference_dtype(device: torch.device) -> torch.dtype:
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def training_dtype(device: torch.device, card: ModelCard) -> torch.dtype:
+    """Half precision on a GPU, and on a CPU that has instructions for bfloat16."""
     if device.type == "cuda":
-        return torch.bfloat16 if training and torch.cuda.is_bf16_supported(False) else torch.float16
-    return torch.bfloat16 if training and torch.cpu._is_avx512_bf16_supported() else torch.float32
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    # On feature maps two voxels deep or one wide, oneDNN's bfloat16 convolution gives wrong gradients or crashes.
+    smallest = min(size // divisor for size, divisor in zip(card.patch, card.network.divisor, strict=True))
+    return torch.bfloat16 if smallest >= 4 and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, *, training: bool) -> torch.autocast:
-    dtype = precision(device, training=training)
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32)

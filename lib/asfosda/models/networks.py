@@ -27,7 +27,7 @@ def build_network(spec: UNetSpec | SwinSpec, channels: int) -> Network:
         network = Network(unet, unet.output_block.conv.conv, unet.bottleneck, any_size=True)
     else:
         swin = SwinUNETR(1, channels, feature_size=spec.width)
-        network = Network(swin, swin.out.conv.conv, swin.encoder10, any_size=False)  # type: ignore[arg-type]
+        network = Network(swin, swin.out.conv.conv, swin.encoder10, any_size=False)
     for layer in network.module.modules():
         if type(layer) is nn.Conv3d:
             layer.__class__ = OneDnnConv3d

@@ -56,7 +56,9 @@ class Infer(InferTask):
         version = None
         if isinstance(image, Path):
             mask, version = segmenter.scan(read_volume(image, request.get("image_name")))
-        elif not (request.get("saved_label", True) and (mask := segmenter.saved_work(image))):
+        elif request.get("saved_label", True) and (saved := segmenter.saved_work(image)):
+            mask = saved
+        else:
             mask, version = segmenter.case(image)
         classes, folder = self.campaign.settings.labels, self.campaign.workspace.uploads
         folder.mkdir(exist_ok=True)

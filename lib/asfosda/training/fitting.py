@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from asfosda.errors import AsfosdaError
-from asfosda.models.hardware import autocast, precision
+from asfosda.models.hardware import autocast, training_dtype
 from asfosda.models.model import Model
 from asfosda.progress import track
 from asfosda.store.files import atomic
@@ -53,7 +53,7 @@ def fit(
     head = set(model.network.head.parameters())
     body = [parameter for parameter in module.parameters() if parameter not in head]
     optimizer = torch.optim.AdamW([{"params": body}, {"params": [*model.network.head.parameters()]}], fused=True)
-    scaler = torch.amp.GradScaler(device.type, enabled=precision(device, training=True) == torch.float16)
+    scaler = torch.amp.GradScaler(device.type, enabled=training_dtype(device, model.card) == torch.float16)
     first = _resume(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else 0
     saved = time.monotonic()
     module.train()
@@ -88,7 +88,7 @@ def batch_loss(model: Model, stage: Stage, rng: np.random.Generator) -> Tensor:
         for example, centred in zip(examples, on_foreground, strict=True)
     ]
     images, labels = (torch.stack(part) for part in zip(*patches, strict=True))
-    with autocast(model.device, training=True):
+    with autocast(model.device, training_dtype(model.device, model.card)):
         logits = model.network.module(images[:, None].contiguous(memory_format=torch.channels_last_3d))
     parts = [slice(start, start + share) for start in range(0, len(examples), share)]
     losses = [segmentation_loss(logits[part], labels[part], [e.silent for e in examples[part]]) for part in parts]

@@ -108,7 +108,7 @@ def _renumber(layer: np.ndarray, names: Names, classes: Sequence[str], drop_othe
     result = np.zeros(layer.shape, np.uint8, order="F")
     foreground = layer != 0
     found, position = np.unique(layer[foreground], return_inverse=True)
-    whole = np.round(found)
+    whole: np.ndarray = np.round(found)
     fractions = found[~(np.abs(found - whole) < 1e-3)]
     if len(fractions) or len(found) > 4 * MAX_CLASSES:
         example = f"{fractions[0]:g}" if len(fractions) else f"{len(found)} different values"

@@ -1,5 +1,7 @@
 """Overlap and surface distance between two masks."""
 
+import warnings
+
 import numpy as np
 
 from asfosda.volumes.grid import Grid
@@ -25,14 +27,12 @@ def hausdorff95(prediction: np.ndarray, truth: np.ndarray, grid: Grid) -> float:
     """
     if not prediction.any() or not truth.any():
         return float(np.linalg.norm(grid.spacing * grid.shape)) if prediction.any() or truth.any() else float("nan")
-    import warnings
-
     from monai.metrics import compute_hausdorff_distance
 
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # MONAI warns about its own call.
         distance = compute_hausdorff_distance(
-            np.ascontiguousarray(prediction)[None, None],  # type: ignore[arg-type]
-            np.ascontiguousarray(truth)[None, None],  # type: ignore[arg-type]
+            np.ascontiguousarray(prediction)[None, None],
+            np.ascontiguousarray(truth)[None, None],
             include_background=True,
             percentile=95,
             spacing=grid.spacing.tolist(),

@@ -28,7 +28,7 @@ class Preprocessing(BaseModel):
     def shape(self, grid: Grid) -> tuple[int, ...]:
         """The shape that a scan has for the model."""
         own = turned(grid, self.axes)
-        return tuple(max(1, round(size)) for size in own.shape * own.spacing / self.spacing)
+        return tuple(max(1, round(size)) for size in own.spacing * own.shape / self.spacing)
 
     def image(self, scan: Volume) -> Tensor:
         array = torch.from_numpy(np.array(to_axes(scan.array, scan.grid, self.axes), np.float32, order="C"))
