@@ -1,6 +1,6 @@
 """The whole loop on real data, through the server, with default settings.
 
-python -m benchmarks.loop heart --data DIR --work DIR
+scripts/bench loop heart --data DIR --work DIR
 """
 
 import argparse
@@ -40,10 +40,12 @@ class PeakMemory(threading.Thread):
             time.sleep(0.2)
 
 
-def run(task: str, data: Path, work: Path, seed: int) -> dict[str, object]:
+def run(task: str, data: Path, work: Path, seed: int, given_source: Path | None) -> dict[str, object]:
     source_set, source_classes, target_set, count = TASKS[task]
     source, target, folder = work / f"{task}-source.safetensors", data / target_set, work / f"{task}-{seed}"
-    if not source.exists():
+    if given_source:
+        source = given_source.resolve()
+    elif not source.exists():
         asfosda.pretrain(data / source_set, source, labels=source_classes)
     shutil.rmtree(folder, ignore_errors=True)
     studies = shutil.copytree(target / "imagesTr", folder / "studies", copy_function=shutil.copyfile)
@@ -79,7 +81,9 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True, help="The folder that holds the data sets.")
     parser.add_argument("--work", type=Path, required=True, help="For the source model, which is reused, and the run.")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--source", type=Path, help="A source model to import, in place of pretraining one.")
     given = parser.parse_args()
     save_result(
-        f"loop-{given.task}-{given.seed}", run(given.task, given.data.resolve(), given.work.resolve(), given.seed)
+        f"loop-{given.task}-{given.seed}{'-imported' if given.source else ''}",
+        run(given.task, given.data.resolve(), given.work.resolve(), given.seed, given.source),
     )

@@ -1,17 +1,25 @@
 """Helpers that several test files share."""
 
+import itertools
 import subprocess
 import sys
 from pathlib import Path
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK
+from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
+from pydicom.uid import generate_uid
 
-from asfosda.models.card import ModelCard, SwinSpec, UNetSpec
+from asfosda.models.card import ModelCard, NetworkSpec, Tiling, one_channel_each
+from asfosda.volumes.pipelines.resizing import Resizing
 from asfosda.volumes.preprocessing import Preprocessing
 
+ORIENTATIONS = [
+    "".join(codes) for order in itertools.permutations(["RL", "AP", "SI"]) for codes in itertools.product(*order)
+]
 ROOT = Path(__file__).parents[1]
 
 
@@ -37,15 +45,63 @@ def convert(original, path):
     return path
 
 
-def tiny_card(classes=("liver", "spleen"), network="unet"):
-    unet = UNetSpec(kernels=[(3, 3, 3)] * 3, strides=[(1, 1, 1), (1, 2, 2), (2, 2, 2)], widths=(4, 8, 8))
-    return ModelCard(
-        network=unet if network == "unet" else SwinSpec(width=12),
-        preprocessing=Preprocessing(axes="SAR", spacing=(2, 1, 1)),
-        patch=(4, 16, 16) if network == "unet" else (32, 32, 64),
-        classes=classes,
-        source_classes=classes,
-    )
+def save_dicom(original, folder):
+    """A CT series, with file names in no order and a rescale intercept of its own on each slice."""
+    image = nibabel.load(original)
+    affine, series = np.diag([-1, -1, 1, 1]) @ image.affine, generate_uid()
+    spacing = np.linalg.norm(affine[:3, :2], axis=0)
+    folder.mkdir(parents=True)
+    for index, plane in enumerate(voxels(original).T):
+        data = pydicom.Dataset()
+        data.file_meta = pydicom.dataset.FileMetaDataset()
+        data.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+        data.SOPClassUID, data.SOPInstanceUID, data.SeriesInstanceUID = (
+            pydicom.uid.CTImageStorage,
+            generate_uid(),
+            series,
+        )
+        data.Modality, data.InstanceNumber, data.PhotometricInterpretation = "CT", index, "MONOCHROME2"
+        data.ImagePositionPatient = (affine @ [0, 0, index, 1])[:3].round(5).tolist()
+        data.ImageOrientationPatient = (affine[:3, :2] / spacing).T.ravel().round(8).tolist()
+        data.PixelSpacing, (data.Rows, data.Columns) = spacing[::-1].round(5).tolist(), plane.shape
+        data.SamplesPerPixel, data.BitsAllocated, data.BitsStored, data.HighBit, data.PixelRepresentation = (
+            1,
+            16,
+            16,
+            15,
+            1,
+        )
+        data.RescaleSlope, data.RescaleIntercept, data.PixelData = 1, -index, (plane + index).astype("<i2").tobytes()
+        data.is_little_endian, data.is_implicit_VR = True, False
+        data.save_as(folder / f"IM{index * 7919 % 1009}", write_like_original=False)
+    return folder
+
+
+def tiny_card(classes=("liver", "spleen"), network="unet", **changes):
+    strides = [[1, 1, 1], [1, 2, 2], [2, 2, 2]]
+    unet = {"kernel_size": [3] * 3, "strides": strides, "upsample_kernel_size": strides[1:], "filters": [4, 8, 8]}
+    fields = {
+        "network": NetworkSpec(name="DynUNet", arguments={"spatial_dims": 3, "norm_name": "batch", **unet}),
+        "preprocessing": resizing("SAR", (2, 1, 1)),
+        "patch": (4, 16, 16),
+        "tiling": Tiling(centred=False, multiple=(2, 4, 4)),
+    }
+    if network == "swin_unetr":
+        swin = NetworkSpec(name="SwinUNETR", arguments={"feature_size": 12})
+        fields |= {"network": swin, "patch": (32, 32, 64), "tiling": Tiling(centred=False)}
+    return ModelCard(**fields | one_channel_each(tuple(classes)) | changes)
+
+
+def resizing(orientation, spacing):
+    return Preprocessing(orientation=orientation, pipeline=Resizing(spacing))
+
+
+def reoriented(original, path, orientation):
+    image = nibabel.load(original)
+    turn = ornt_transform(io_orientation(image.affine), axcodes2ornt(orientation))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(image.as_reoriented(turn), path)
+    return path
 
 
 def in_namespace(kind, setup, module, *arguments):

@@ -23,9 +23,13 @@ class UnreadableError(AsfosdaError):
     """A file that cannot be read as one 3D volume."""
 
 
-def one_line(error: BaseException) -> str:
+class UnavailableError(UnreadableError):
+    """A file that the system would not read just now. It may do so later."""
+
+
+def one_line(error: BaseException, limit: int = 300) -> str:
     """A library's error message, fit to quote inside ours."""
-    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+    return " ".join(str(error).split())[:limit].rstrip(".") or type(error).__name__
 
 
 EXPECTED = (AsfosdaError, OSError, sqlite3.OperationalError)

@@ -112,3 +112,39 @@ def test_a_draft_is_served_back_but_not_trained_on(campaign, truth):
     campaign.mark(CASE)
     assert state() == ([CASE], [], [])
     assert campaign.segmenter.saved_work(CASE) is None
+
+
+def test_unfinished_classes_stay_so_when_a_label_comes_back_or_becomes_a_draft(campaign, studies, truth, tmp_path):
+    campaign.submit(CASE, truth(CASE), complete="liver,spleen")
+    downloaded = shutil.copy(studies / f"labels/final/{CASE}.nii.gz", tmp_path)
+    assert campaign.submit(CASE, downloaded)["silent_about"] == ["kidney", "aorta"]
+    assert campaign.mark(CASE, draft=True)["silent_about"] == ["kidney", "aorta"]
+
+
+def test_a_final_label_put_in_place_by_hand_outranks_an_older_draft(campaign, studies, truth, tmp_path):
+    campaign.submit(CASE, edited(truth(CASE), tmp_path / "a.nii", np.zeros_like), draft=True)
+    edited(truth(CASE), studies / f"labels/final/{CASE}.nii.gz", lambda array: array)
+    assert campaign.refresh().segmenter.saved_work(CASE) is None
+    assert len(campaign.mark(CASE)["contains"]) == 4
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_label_is_not_trained_on_once_its_scan_is_replaced(campaign, studies, truth, by_hand):
+    if by_hand:
+        edited(truth(CASE), studies / f"labels/final/{CASE}.nii.gz", lambda array: array)
+    else:
+        campaign.submit(CASE, truth(CASE))
+    assert campaign.refresh().status()["labeled"] == [CASE]
+    shutil.copy(studies / "target_001.nii.gz", studies / f"{CASE}.nii.gz")
+    status = campaign.refresh().status()
+    assert (status["labeled"], "drawn on an earlier content" in status["problems"][0]) == ([], True)
+    campaign.mark(CASE)
+    assert campaign.refresh().status()["labeled"] == [CASE]
+
+
+def test_a_label_whose_scan_was_renamed_is_reported(campaign, studies, truth):
+    campaign.submit(CASE, truth(CASE))
+    (studies / f"{CASE}.nii.gz").rename(studies / "renamed.nii.gz")
+    assert f"{CASE}.nii.gz matches no scan" in campaign.refresh().status()["problems"][0]
+    (studies / f"labels/final/{CASE}.nii.gz").rename(studies / "labels/final/renamed.nii.gz")
+    assert campaign.refresh().status()["labeled"] == ["renamed"]

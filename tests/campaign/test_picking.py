@@ -97,3 +97,12 @@ def test_bad_requests(campaign):
         campaign.next(strategy="best")
     with pytest.raises(AsfosdaError, match="at least 1"):
         campaign.next(0)
+
+
+def test_a_test_case_stays_one_through_an_exclusion(campaign):
+    campaign.set_aside("target_000")
+    campaign.exclude("target_000", "Being checked")
+    campaign.include("target_000")
+    assert campaign.status()["test"] == ["target_000"]
+    campaign.include("target_000")
+    assert campaign.status()["test"] == []

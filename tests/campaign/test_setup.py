@@ -17,7 +17,7 @@ def ids(campaign):
     ("change", "message"),
     [
         ({"source": "missing.safetensors"}, "missing.safetensors does not exist"),
-        ({"source": __file__}, "cannot be read as an ASFOSDA model"),
+        ({"source": __file__}, "not an ASFOSDA model, a MONAI bundle or an nnU-Net"),
         ({"labels": "liver,liver"}, "duplicate"),
         ({"epochs": 3}, "Unknown setting 'epochs'"),
     ],
@@ -38,7 +38,15 @@ def test_the_studies_folder_alone_starts_again(studies, source, tmp_path, outsid
     assert (tmp_path / "state").exists() == outside
 
 
-def test_what_stored_data_depends_on_cannot_change(campaign, studies, tmp_path):
+def test_until_the_first_label_anything_can_be_corrected(campaign, studies, source, target, tmp_path):
+    corrected = {"labels": "spleen,kidney", "seed": 4, "mapping": "liver=background"}
+    fresh = Campaign.init(shutil.copytree(target / "imagesTr", tmp_path / "fresh"), source=source, **corrected)
+    assert Campaign.init(studies, **corrected).next(12) == fresh.next(12)
+    assert [campaign.status()[group] for group in ("known", "new", "dropped")] == [["spleen"], ["kidney"], []]
+
+
+def test_what_labels_depend_on_cannot_change(campaign, studies, truth, tmp_path):
+    campaign.submit("target_000", truth("target_000"))
     save_model(Model.untrained(tiny_card()), tmp_path / "other")
     refused = {"labels": "spleen,liver,kidney,aorta", "seed": 1, "source": tmp_path / "other"}
     for name, value in refused.items():
@@ -77,6 +85,17 @@ def test_an_unreadable_scan_is_set_aside_until_it_is_mended(warm, target):
     assert warm.train(score=False)["pseudo_labeled"] == 11
     shutil.copy(scan, studies / "cut.nii.gz")
     assert "cut" in ids(warm)
+
+
+def test_a_scan_that_was_out_of_reach_comes_back_with_its_scores(warm, tmp_path):
+    (pick,) = warm.next()
+    scan = warm.workspace.studies / f"{pick.id}.nii.gz"
+    scan.rename(tmp_path / "away")
+    with pytest.raises(AsfosdaError, match="does not exist"):
+        warm.segmenter.case(pick.id)
+    (tmp_path / "away").rename(scan)
+    assert warm.refresh().next() == [pick]
+    assert warm.score()["scored"] == 0
 
 
 def test_only_new_and_changed_scans_are_scored(warm, target):

@@ -58,7 +58,7 @@ def test_bad_input_gives_one_line_and_a_non_zero_exit(capsys, campaign, studies,
     shifted = edited(truth("target_000"), tmp_path / "shifted.nii", lambda array: array[2:])
     for *arguments, message in (
         ("init", tmp_path, "--source", "none.safetensors", "--labels", "a", "none.safetensors does not exist"),
-        ("init", tmp_path, "--source", shifted, "--labels", "a", "cannot be read as an ASFOSDA model"),
+        ("init", tmp_path, "--source", shifted, "--labels", "a", "cannot be used as a source model"),
         ("init", tmp_path, "--source", source, "--labels", "a,A", "duplicate class name"),
         ("init", tmp_path, "--source", source, "'labels' is required"),
         ("init", studies, "--colour", "red", "--colour"),

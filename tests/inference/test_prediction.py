@@ -4,17 +4,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from monai.inferers import sliding_window_inference
 
-from asfosda.inference import tiling
+from asfosda.inference import windows
+from asfosda.inference.prediction import predict
 from asfosda.inference.segmentation import segment_scan
+from asfosda.models.card import Tiling
 from asfosda.models.head import grow_head
 from asfosda.models.model import Model, load_model
 from asfosda.volumes.grid import Volume, place
 from asfosda.volumes.metrics import dice
 from asfosda.volumes.phantoms import phantom
 from benchmarks.scene import KNOWN
-from tests.support import tiny_card
-from tests.volumes.test_geometry import ORIENTATIONS
+from tests.support import ORIENTATIONS, tiny_card
 
 SCAN, LABEL = phantom(np.random.default_rng(9), "source", (45, 41, 11))
 
@@ -43,17 +45,37 @@ def test_a_grown_head_gives_the_source_models_mask_in_the_new_order(model):
 
 
 def test_tiles_agree_with_one_pass(model, monkeypatch):
-    image = model.card.preprocessing.image(SCAN).repeat(1, 2, 2)
-    whole = tiling.predict(model, image).logits.argmax(0)
-    monkeypatch.setattr(tiling, "MAX_TILE_VOXELS", 20_000)
-    assert np.prod(tiling.tile_shape(model, image.shape)) <= 20_000 < image.numel()
-    assert (tiling.predict(model, image).logits.argmax(0) == whole).float().mean() > 0.98
+    image = model.card.preprocessing.prepare(SCAN).image.repeat(1, 1, 2, 2)
+    whole = predict(model, image).logits.argmax(0)
+    monkeypatch.setattr(windows, "MAX_TILE_VOXELS", 20_000)
+    assert (
+        np.prod(windows.tile_shape(image.shape[1:], model.card.patch, model.card.tiling.multiple))
+        <= 20_000
+        < image.numel()
+    )
+    assert (predict(model, image).logits.argmax(0) == whole).float().mean() > 0.98
 
 
 def test_the_embedding_is_the_bottlenecks_mean_without_padding():
     model, seen = Model.untrained(tiny_card()), []
     model.network.bottleneck.register_forward_hook(lambda _, __, output: seen.append(output))
-    prediction = tiling.predict(model, torch.rand(4, 16, 8))
+    prediction = predict(model, torch.rand(1, 4, 16, 8))
     assert prediction.logits.shape == (3, 4, 16, 8)
     assert seen[0].shape == (1, 8, 2, 4, 4)
     torch.testing.assert_close(prediction.embedding, seen[0][0, ..., :2].mean(dim=(1, 2, 3)))
+
+
+@given(
+    st.tuples(*[st.integers(1, 20)] * 3),
+    st.sampled_from([0, 0.25, 0.4, 0.5]),
+    st.sampled_from(["gaussian", "constant"]),
+    st.sampled_from(["constant", "replicate"]),
+)
+def test_tiling_is_monais(shape, overlap, blend, padding):
+    def network(window):  # Depends on the tile, and on the place within it.
+        return torch.cat([window - window.mean(), window.cumsum(2).cumsum(4)], dim=1)
+
+    image, patch = torch.rand(1, *shape, generator=torch.Generator().manual_seed(0)), (8, 6, 10)
+    ours = windows.tiled(network, image, patch, **Tiling(overlap=overlap, blend=blend, padding=padding).model_dump())
+    theirs = sliding_window_inference(image[None], patch, 1, network, overlap, blend, padding_mode=padding)
+    torch.testing.assert_close(ours, theirs[0], atol=1e-4, rtol=1e-4)

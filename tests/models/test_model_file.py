@@ -6,14 +6,14 @@ import torch
 from safetensors.torch import save_file
 
 from asfosda import AsfosdaError
-from asfosda.inference.tiling import predict
+from asfosda.inference.prediction import predict
 from asfosda.models.model import Model, load_model, save_model
 from tests.support import tiny_card
 
 
 @pytest.mark.parametrize("network", ["unet", "swin_unetr"])
 def test_a_model_comes_back_whole(tmp_path, network):
-    model, image = Model.untrained(tiny_card(network=network), seed=5), torch.rand(4, 16, 16)
+    model, image = Model.untrained(tiny_card(network=network), seed=5), torch.rand(1, 4, 16, 16)
     save_model(model, tmp_path / "m")
     loaded = load_model(tmp_path / "m")
     assert loaded.card == model.card
@@ -25,7 +25,7 @@ def test_a_model_comes_back_whole(tmp_path, network):
     [
         (lambda weights, card: weights.popitem(), "1 of its tensors are missing"),
         (lambda weights, card: next(iter(weights.values())).fill_(torch.nan), "not finite"),
-        (lambda weights, card: card.update(classes=["liver"]), "misshapen"),
+        (lambda weights, card: card.update(classes=["liver"], channels=[0, 1]), "misshapen"),
         (lambda weights, card: card.update(format_version=2), "format version 2"),
         (lambda weights, card: card.pop("patch"), "patch"),
     ],

@@ -22,9 +22,9 @@ def plan(shape, spacing, network="unet", hardware=CPU, preset="auto"):
 
 def test_thick_slices_are_not_mixed_until_the_plane_has_caught_up():
     card = plan((160, 160, 9), (1.5, 1.5, 10))
-    assert card.preprocessing.spacing == (10, 1.5, 1.5)
-    assert card.network.kernels[:3] == ((1, 3, 3), (1, 3, 3), (3, 3, 3))
-    assert card.network.strides[1:3] == ((1, 2, 2), (1, 2, 2))
+    assert card.preprocessing.pipeline.spacing == (10, 1.5, 1.5)
+    assert card.network.arguments["kernel_size"][:3] == [[1, 3, 3], [1, 3, 3], [3, 3, 3]]
+    assert card.network.arguments["strides"][1:3] == [[1, 2, 2], [1, 2, 2]]
 
 
 def test_sagittal_slices_come_first():
@@ -34,8 +34,8 @@ def test_sagittal_slices_come_first():
 def test_a_gpu_gets_finer_voxels_a_wider_network_and_more_steps():
     small, large = (plan((512, 512, 300), (0.8, 0.8, 1.5), hardware=hardware) for hardware in (CPU, GPU))
     assert math.prod(small.patch) < 100_000 < 500_000 < math.prod(large.patch)
-    assert max(large.preprocessing.spacing) < min(small.preprocessing.spacing)
-    assert large.network.widths[0] > small.network.widths[0]
+    assert max(large.preprocessing.pipeline.spacing) < min(small.preprocessing.pipeline.spacing)
+    assert large.network.arguments["filters"][0] > small.network.arguments["filters"][0]
     eight_cores = Hardware(CPU.device, 8)
     assert plan_steps(small, CPU, 1e9) < plan_steps(small, eight_cores, 1e9) < plan_steps(large, GPU, 1e9)
     assert plan_steps(small, CPU, 1e5) < plan_steps(small, CPU, 1e9)

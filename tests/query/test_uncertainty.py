@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from asfosda.inference.tiling import predict
+from asfosda.inference.prediction import predict
 from asfosda.inference.views import View
 from asfosda.models.head import grow_head
 from asfosda.models.model import Model
@@ -55,9 +55,12 @@ def test_unknown_classes_are_target_minus_source_or_else_all():
 
 
 def test_a_scan_is_scored_in_one_pass_over_its_views_as_the_formulas_say():
-    model, image = Model.untrained(tiny_card(("a", "b", "c"))), torch.rand(4, 16, 16)
+    model, image = Model.untrained(tiny_card(("a", "b", "c"))), torch.rand(1, 4, 16, 16)
     model.card = model.card.model_copy(update={"source_classes": ("a",)})
-    flipped, brighter = predict(model, image.flip(2)).logits.flip(3), predict(model, image + 0.5).logits
+    flipped, brighter = (
+        predict(model, image.flip(3)).logits.flip(3),
+        predict(model, image + 0.5 * image.std(correction=0)).logits,
+    )
     z = np.stack([predict(model, image).logits, flipped, brighter]).astype(float)
     p = np.exp(z) / np.exp(z).sum(axis=1, keepdims=True)
     passes = []

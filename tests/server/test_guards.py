@@ -46,6 +46,7 @@ def test_a_client_on_another_machine_needs_a_key(warm, truth):
 def test_a_proxied_client_does_not_pass_as_local(server, key, headers):
     assert server.http.get("/info/", headers=headers).status_code == 401
     assert server.http.get(f"/key/{key}/info/", headers=headers).status_code == 200
+    assert server.http.get(f"/key/{key}/info", headers=headers).headers["location"].endswith(f"/key/{key}/info/")
     assert server.http.get("/info/", headers=headers | {"Authorization": f"Bearer {key}"}).status_code == 200
 
 
@@ -152,7 +153,7 @@ def test_the_weights_cannot_be_replaced(server):
     assert server.http.get("/model/asfosda").content == before
 
 
-def test_uploads_past_the_limits_are_refused(server, put_label, tmp_path):
+def test_uploads_past_the_limits_are_refused(server, put_label, truth, tmp_path):
     (tmp_path / "long.nii").write_bytes(bytes(2_100_000))
     assert put_label(CASE, tmp_path / "long.nii").status_code == 413
 
@@ -166,6 +167,7 @@ def test_uploads_past_the_limits_are_refused(server, put_label, tmp_path):
 
     header = nibabel.Nifti1Header()
     header.set_data_shape((2000, 2000, 2000))
+    header.set_sform(nibabel.load(truth(CASE)).affine)
     (tmp_path / "wide.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(4)))
     assert put_label(CASE, tmp_path / "wide.nii.gz").status_code == 413
     assert server.http.post("/activelearning/asfosda", json={"client_id": "x" * 1_100_000}).status_code == 413

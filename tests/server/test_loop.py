@@ -90,8 +90,11 @@ def test_serve_on_an_empty_pool_from_a_path_with_spaces(tmp_path, source):
     server.command = [sys.executable, "-m", "asfosda", "serve", str(studies), "--port", str(server.port)]
     with server:
         assert server.client.next_sample("asfosda", {}) == {}
-        second = subprocess.run(Server(studies).command, capture_output=True, text=True, timeout=120)
+        second = subprocess.run(
+            Server(studies, labels=f"{LABELS},typo").command, capture_output=True, text=True, timeout=120
+        )
         assert (second.returncode, "Another server is already running" in second.stderr) == (1, True)
+        assert server.client.info()["labels"] == CLASSES
 
 
 def test_a_bad_setting_ends_the_server_with_its_cause(studies, source):

@@ -32,6 +32,7 @@ def test_bad_labels_get_a_4xx_with_the_cause_and_are_not_stored(server, put_labe
         (put_label(CASE, truth(CASE), {"label_info": "liver"}), "label_info must be a list"),
         (put_label(CASE, truth(CASE), {"complete": ["brain"]}), "complete lists 'brain'"),
         (put_label(CASE, truth(CASE), {"complete": 3}), "class names"),
+        (put_label(CASE, truth(CASE), '{"size": 1e999}'), "params must be a JSON object"),
         (put_label("nobody", truth(CASE)), "no case 'nobody'"),
     ):
         assert reply.is_client_error

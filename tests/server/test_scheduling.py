@@ -1,7 +1,5 @@
 from datetime import UTC, datetime, timedelta
 
-import psutil
-
 from benchmarks.crashes import is_alive
 from benchmarks.harness import Server, wait_for
 
@@ -45,7 +43,11 @@ def test_no_trainer_outlives_its_server_and_its_run_is_taken_up_again(warm):
     with Server(warm.workspace.studies) as server:
         server.post("/train/", {"asfosda": {"steps": 100_000}})
         wait_for(lambda: server.get("/asfosda/status")["training"]["stage"] == "Supervised")
-        (trainer,) = psutil.Process(server.process.pid).children()
+        (trainer,) = server.tasks()
+        trainer.terminate()  # A service stop signals every process, and the trainer ends first.
+        wait_for(lambda: server.get("/asfosda/status")["training"]["state"] == "stopped")
+        wait_for(lambda: server.get("/asfosda/status")["training"]["state"] == "running")
+        (trainer,) = server.tasks()
         server.process.terminate()
         wait_for(lambda: not is_alive(trainer))
         server.start()

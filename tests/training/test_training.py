@@ -13,7 +13,7 @@ from asfosda.training import adaptation, fitting, patches
 from asfosda.training.examples import Example
 from asfosda.training.fitting import Stage, fit, learning_rate
 from asfosda.training.loss import segmentation_loss
-from tests.support import tiny_card
+from tests.support import resizing, tiny_card
 
 CPU = torch.device("cpu")
 
@@ -23,7 +23,7 @@ def example(tmp_path):
     """The image is bright where the label is: a block of class 1, and a small one of class 2."""
     label = np.zeros((6, 40, 44), np.uint8)
     label[1:5, 4:18, 6:20], label[2:4, 30:36, 34:40] = 1, 2
-    return Example.create(lambda: (label > 0).astype(np.float32), label, tmp_path / "label.npy")
+    return Example.create(lambda: (label > 0).astype(np.float32)[None], label, tmp_path / "label.npy")
 
 
 def test_the_loss_is_dice_plus_cross_entropy():
@@ -48,14 +48,24 @@ def test_polynomial_decay():
     assert [learning_rate(step, 100) for step in (0, 50)] == pytest.approx([1e-3, 1e-3 * 0.5**0.9])
 
 
-@given(st.integers(0, 10_000))
-def test_a_patch_stays_aligned_with_its_label_and_holds_an_organ(example, monkeypatch, seed):
-    monkeypatch.setattr(patches, "_vary_intensity", lambda image, rng: image)
-    image, label = patches.draw_patch(example, tiny_card(), np.random.default_rng(seed), CPU, on_foreground=True)
-    assert image.shape == label.shape == (4, 16, 16)
+@given(st.integers(0, 10_000), st.sampled_from(["SAR", "RAS", "PSL"]))
+def test_a_patch_stays_aligned_with_its_label_and_holds_an_organ(example, monkeypatch, seed, orientation):
+    monkeypatch.setattr(patches, "_vary_intensity", lambda image, *_: image)
+    card = tiny_card(preprocessing=resizing(orientation, (1, 1, 1)), patch=(8, 16, 12))
+    (image,), label = patches.draw_patch(example, card, np.random.default_rng(seed), CPU, on_foreground=True)
+    assert image.shape == label.shape == (8, 16, 12)
     assert label.any()
     assert (label[image > 0.8] > 0).all()
     assert (label[image < 0.2] == 0).all()
+
+
+def test_a_patch_never_swaps_left_and_right(tmp_path):
+    label = np.ones((4, 16, 16), np.uint8)
+    label[..., 8:] = 2  # The last axis points right.
+    example = Example.create(lambda: label[None].astype(np.float32), label, tmp_path / "label.npy")
+    for seed in range(100):
+        drawn = patches.draw_patch(example, tiny_card(), np.random.default_rng(seed), CPU, on_foreground=False)[1]
+        assert (drawn[0, 8, 3], drawn[0, 8, 12]) == (1, 2)
 
 
 def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, monkeypatch):
@@ -76,16 +86,16 @@ def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, mon
 
 
 @pytest.mark.parametrize("patch", [(2, 16, 16), (4, 16, 16), (8, 16, 16)])
-def test_gradients_at_the_training_precision_follow_those_in_float32(example, monkeypatch, patch):
-    def gradients():
+def test_gradients_at_the_training_precision_follow_those_in_float32(example, patch):
+    def gradients(dtype_for):
         model = Model.untrained(tiny_card().model_copy(update={"patch": patch})).to(CPU)
+        dtype = dtype_for(model)
         model.network.module.train()
-        fitting.batch_loss(model, Stage("Test", [[example]], 1), np.random.default_rng(0)).backward()
+        fitting.batch_loss(model, Stage("Test", [[example]], 1), dtype, np.random.default_rng(0)).backward()
         return [parameter.grad.flatten() for parameter in model.network.module.parameters() if parameter.ndim == 5]
 
-    chosen = gradients()
-    monkeypatch.setattr(fitting, "training_dtype", lambda *_: torch.float32)
-    assert min(torch.cosine_similarity(a, b, dim=0) for a, b in zip(chosen, gradients(), strict=True)) > 0.85
+    chosen, exact = gradients(fitting.training_dtype), gradients(lambda _: torch.float32)
+    assert min(torch.cosine_similarity(a, b, dim=0) for a, b in zip(chosen, exact, strict=True)) > 0.85
 
 
 def test_the_head_learns_at_its_own_rate(example):

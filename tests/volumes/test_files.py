@@ -11,15 +11,14 @@ from asfosda.volumes.cache import ScanCache
 from asfosda.volumes.dataset import read_dataset
 from asfosda.volumes.grid import Volume
 from asfosda.volumes.masks import write_mask
-from asfosda.volumes.preprocessing import Preprocessing
 from asfosda.volumes.reading import read_grid, read_volume
-from tests.support import convert, save
+from tests.support import convert, resizing, save
 
 ARRAY = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
 AFFINE = np.array([[0, -2, 0, 10], [1.5, 0, 0, -20], [0, 0, 3, 30], [0, 0, 0, 1.0]])
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha"])
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha", "a.mhd", "a.nhdr"])
 @pytest.mark.parametrize("spelling", [str.lower, str.upper])
 def test_every_format_gives_the_same_volume(tmp_path, name, spelling):
     path = convert(save(tmp_path / "a.nii.gz", ARRAY, AFFINE), tmp_path / name).rename(tmp_path / spelling(name))
@@ -60,6 +59,7 @@ def test_a_time_series_is_refused_but_a_trailing_axis_is_not(tmp_path):
 def test_a_huge_volume_is_refused_by_its_header(tmp_path):
     header = nibabel.Nifti1Header()
     header.set_data_shape((2000, 2000, 2000))
+    header.set_sform(np.eye(4))
     (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(4)))
     with pytest.raises(AsfosdaError, match="8,000,000,000 voxels"):
         read_grid(tmp_path / "a.nii.gz")
@@ -69,6 +69,7 @@ def test_a_huge_volume_is_refused_by_its_header(tmp_path):
     ("name", "header"),
     [
         ("a.nrrd", "NRRD0004\ntype: uint8\ndimension: 3\nsizes: 2 2 2\nencoding: raw\ndata file: {}\n\n"),
+        ("a.mhd", "NDims = 3\nDimSize = 2 2 2\nElementType = MET_UCHAR\nElementDataFile = {}\n"),
         ("a.mha", "NDims = 3\nDimSize = 2 2 2\nElementType = MET_UCHAR\nElementDataFile = {}\n"),
     ],
 )
@@ -93,7 +94,7 @@ def test_a_data_set_names_its_classes_either_way(tmp_path, labels):
 
 def test_the_cache_keeps_to_its_limit_and_survives_deletion(tmp_path):
     scan = save(tmp_path / "a.nii", np.random.default_rng(0).random((10, 10, 10)))
-    cache = ScanCache(tmp_path / "cache", Preprocessing(axes="SAR", spacing=(1, 1, 1)), limit_bytes=15_000)
+    cache = ScanCache(tmp_path / "cache", resizing("SAR", (1, 1, 1)), 1, limit_bytes=15_000)
     first = [cache.load(scan, str(key)) for key in range(10)][0]  # noqa: RUF015
     assert 0 < sum(file.stat().st_size for file in cache.folder.iterdir()) <= 15_000
     for file in cache.folder.iterdir():

@@ -1,5 +1,3 @@
-import itertools
-
 import nibabel
 import numpy as np
 import pytest
@@ -9,12 +7,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from asfosda.volumes.grid import Grid, Volume, from_axes, place, to_axes, turned
-from asfosda.volumes.preprocessing import Preprocessing
-from asfosda.volumes.resampling import resize
-
-ORIENTATIONS = [
-    "".join(codes) for order in itertools.permutations(["RL", "AP", "SI"]) for codes in itertools.product(*order)
-]
+from asfosda.volumes.pipelines.resampling import resize
+from tests.support import ORIENTATIONS, resizing
 
 
 @st.composite
@@ -75,16 +69,27 @@ def test_a_label_survives_the_trip_to_the_model_and_back(orientation, axes):
     array = np.zeros((16, 20, 12), np.uint8)
     array[2:8, 4:12], array[10:14, 14:, 2:6] = 1, 2
     image = nibabel.Nifti1Image(array, np.eye(4)).as_reoriented(nibabel.orientations.axcodes2ornt(orientation))
-    label, preprocessing = Volume(np.asarray(image.dataobj), image.affine), Preprocessing(axes=axes, spacing=(2, 2, 2))
-    coarse = preprocessing.label(label)
-    back = preprocessing.mask(torch.nn.functional.one_hot(coarse.long()).movedim(-1, 0).float(), label.grid)
-    assert (back != label.array).mean() < 0.02  # Only corners are rounded off.
+    label = Volume(np.asarray(image.dataobj), image.affine)
+    scan = resizing(axes, (2, 2, 2)).prepare(label)
+    one_hot = torch.nn.functional.one_hot(torch.from_numpy(scan.label(label.array)).long()).movedim(-1, 0)
+    back = scan.on_scan(scan.prepared.winners(20.0 * one_hot))
+    assert (back.array != label.array).mean() < 0.02  # Only corners are rounded off.
+
+
+def z_scored(array):
+    return resizing("SAR", (1, 1, 1)).prepare(Volume(array, np.eye(4))).image
 
 
 def test_an_image_is_z_scored_and_finite():
     array = np.random.default_rng(0).normal(500, 80, (6, 6, 6))
     array[0, 0, :2] = np.nan, np.inf
-    preprocessing = Preprocessing(axes="SAR", spacing=(1, 1, 1))
-    image = preprocessing.image(Volume(array, np.eye(4)))
+    image = z_scored(array)
     assert (image.mean().item(), image.std(correction=0).item()) == pytest.approx((0, 1), abs=1e-4)
-    assert not preprocessing.image(Volume(np.zeros((3, 3, 3)), np.eye(4))).any()
+    assert not z_scored(np.zeros((3, 3, 3))).any()
+
+
+@pytest.mark.parametrize("padding", [-2000, -2048, -3024, -32768])
+def test_ct_padding_counts_as_air(padding):
+    clean = np.random.default_rng(0).normal(0, 200, (6, 6, 6))
+    clean[:2, :2] = -1024
+    assert torch.equal(z_scored(np.where(clean == -1024, padding, clean)), z_scored(clean))

@@ -42,11 +42,15 @@ def test_values_are_read_by_name(tmp_path, order, dtype):
 
 
 @given(st.permutations([*CLASSES, "background", "foreground_scribbles"]), st.sets(st.integers(1, 3)))
-def test_slicers_idx_is_read_right_whichever_classes_are_absent(tmp_path, segments, drawn):
+def test_slicers_idx_is_never_misread_whichever_classes_are_absent(tmp_path, segments, drawn):
     truth = np.where(np.isin(TRUTH, list(drawn)), TRUTH, 0)
     label_info = [{"name": name, "idx": index + 1} for index, name in enumerate(segments) if name in CLASSES]
     path = save(tmp_path / "a.nii", renumbered(truth, [entry["name"] for entry in label_info]))
-    np.testing.assert_array_equal(read_label(path, GRID, CLASSES, label_info=label_info).array, truth)
+    try:
+        np.testing.assert_array_equal(read_label(path, GRID, CLASSES, label_info=label_info).array, truth)
+    except AsfosdaError as refusal:  # Only with a gap between classes, which a script could mean as it stands.
+        assert "ambiguous" in str(refusal)
+        assert len(drawn) < 3 < label_info[-1]["idx"] - label_info[0]["idx"] + 1
 
 
 def test_a_scripts_idx_is_the_voxel_value(tmp_path):
@@ -55,10 +59,18 @@ def test_a_scripts_idx_is_the_voxel_value(tmp_path):
     np.testing.assert_array_equal(read_label(path, GRID, CLASSES, label_info=label_info).array, TRUTH)
 
 
-def test_an_idx_that_could_mean_two_things_is_refused(tmp_path):
-    path = save(tmp_path / "a.nii", np.full(GRID.shape, 2, np.uint8))
-    with pytest.raises(AsfosdaError, match="ambiguous: value 2"):
-        read_label(path, GRID, CLASSES, label_info=[{"name": "spleen", "idx": 2}, {"name": "left_kidney", "idx": 3}])
+@pytest.mark.parametrize(
+    "indices", [{"spleen": 3, "left_kidney": 4, "aorta": 5}, {"liver": 1, "spleen": 3, "left_kidney": 4}]
+)
+def test_an_idx_that_could_mean_two_things_is_refused(tmp_path, indices):
+    path = save(tmp_path / "a.nii", np.full(GRID.shape, 3, np.uint8))
+    with pytest.raises(AsfosdaError, match="ambiguous: value 3"):
+        read_label(path, GRID, CLASSES, label_info=[{"name": name, "idx": idx} for name, idx in indices.items()])
+
+
+def test_a_segmentation_with_nothing_drawn_is_all_background(tmp_path):
+    path = slicer_file(tmp_path / "a.seg.nrrd", np.zeros((1, 1, 1, 1)), [("liver", 0, 1)], (50, 0.5, 0))
+    assert not read_label(path, GRID, CLASSES).array.any()
 
 
 def test_a_cropped_segmentation_with_layers(tmp_path):

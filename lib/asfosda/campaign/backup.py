@@ -9,6 +9,7 @@ from asfosda.errors import AsfosdaError
 from asfosda.progress import track
 from asfosda.store import files
 from asfosda.store.workspace import DATABASE_FILE, DEFAULT_FOLDER, Workspace
+from asfosda.volumes.formats import scan_files
 
 
 def back_up(workspace: Workspace, out: Path, *, scans: bool) -> Path:
@@ -19,7 +20,7 @@ def back_up(workspace: Workspace, out: Path, *, scans: bool) -> Path:
     partial = out.with_name(f"{files.STAGING_PREFIX}{out.name}")
     shutil.rmtree(partial, ignore_errors=True)
     folder = partial / DEFAULT_FOLDER
-    folder.mkdir(parents=True)
+    folder.mkdir(mode=0o770, parents=True)
     try:
         # The database goes first. Models never change, and an index that is older than its labels is rebuilt.
         with closing(sqlite3.connect(folder / DATABASE_FILE)) as copy:
@@ -32,7 +33,8 @@ def back_up(workspace: Workspace, out: Path, *, scans: bool) -> Path:
         for path in track(
             workspace.db.column("SELECT path FROM cases WHERE present") if scans else [], "Copying scans"
         ):
-            _copy(workspace.studies / path, partial / path)
+            for file in scan_files(workspace.studies / path, workspace.channels):
+                _copy(file, partial / file.relative_to(workspace.studies))
         _copy(workspace.studies / "datastore_v2.json", partial / "datastore_v2.json")
         return partial.rename(out)
     finally:

@@ -88,7 +88,7 @@ class Campaign:
         cases.set_role(self.workspace, case, self.who, test=True)
 
     def include(self, case: str) -> None:
-        """Undo `exclude` or `set_aside`."""
+        """Undo `exclude` or, on a case that is not excluded, `set_aside`."""
         cases.set_role(self.workspace, case, self.who)
 
     def submit(
@@ -164,6 +164,12 @@ class Campaign:
         from asfosda.campaign.segmenting import segment_files
 
         return segment_files(self.segmenter.model()[1], self.settings.labels, images, Path(out), self.workspace.studies)
+
+    def export(self, out: PathLike, *, version: int | None = None, format: str | None = None) -> Path:
+        """Write the served model, or `version`, as a `model` file or a MONAI `bundle`. By default `out` decides."""
+        from asfosda.campaign.exporting import export
+
+        return export(self.workspace, Path(out), version=version, kind=format)
 
     def back_up(self, out: PathLike, *, scans: bool = True) -> Path:
         """Copy the campaign to a new folder, which then opens as a studies folder."""

@@ -6,13 +6,14 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from asfosda.errors import AsfosdaError, NotFoundError, TooLargeError, UnreadableError
+from asfosda.errors import AsfosdaError, NotFoundError, TooLargeError, UnavailableError, UnreadableError
 from asfosda.store import files
 from asfosda.store.workspace import Workspace
-from asfosda.volumes.formats import SEGMENTATION, extension, find_volumes, stem
+from asfosda.volumes import formats
+from asfosda.volumes.formats import LABEL_FOLDERS, SEGMENTATION, extension, find_scans, stem
 
-LABEL_FOLDERS = ("labels", "labelsTr", "labelsTs")
 FOLDER = "studies folder"
 """Who did it, in the history, when a change was found on disk."""
 
@@ -35,74 +36,106 @@ def scan_digest(workspace: Workspace, case_id: str) -> str:
     case = get_case(workspace, case_id)
     path = workspace.studies / case["path"]
     try:
-        stamp = files.stamp(path.stat())
+        stamp = formats.scan_stamp(path, workspace.channels)
         if stamp == case["stamp"] and case["digest"]:
             return case["digest"]
-        digest = files.digest(path)
+        digest = formats.scan_digest(path, workspace.channels)
     except OSError as error:
-        raise UnreadableError(f"{case['path']} cannot be read: {error.strerror}.") from error
+        raise UnavailableError(f"{case['path']} cannot be opened: {error.strerror}.") from error
     workspace.db.run("UPDATE cases SET digest = ? WHERE id = ? AND stamp = ?", digest, case_id, stamp)
     return digest
 
 
 @contextmanager
 def setting_aside(workspace: Workspace, case_id: str) -> Iterator[None]:
-    """If the block cannot read the case's scan, record why. The case is left alone until its file changes."""
+    """If the block cannot read the case's scan, record why.
+
+    A damaged scan is left alone until its file changes. One that was only out of reach is tried at the next look.
+    """
     try:
         yield
     except (NotFoundError, TooLargeError, UnreadableError) as error:
-        workspace.db.run("UPDATE cases SET problem = ? WHERE id = ?", str(error), case_id)
+        sql = "UPDATE cases SET problem = ?, stamp = CASE WHEN ? THEN '' ELSE stamp END WHERE id = ?"
+        workspace.db.run(sql, str(error), _may_pass(error), case_id)
         workspace.db.log(FOLDER, "scan set aside", case_id, reason=str(error))
         raise
 
 
+def _may_pass(error: AsfosdaError) -> bool:
+    return isinstance(error, NotFoundError | UnavailableError)
+
+
 def sync_scans(workspace: Workspace) -> None:
     """Notice scans that were added, changed or removed. A removed scan keeps its id and its labels."""
-    db = workspace.db
-    found = find_volumes(workspace.studies, lambda name: _holds_no_scans(workspace, name))
-    stamps = {path: files.stamp(status) for path, status in found.items() if extension(path) != SEGMENTATION}
-    known = {case["path"]: case for case in db.rows("SELECT id, path, stamp, digest, present FROM cases")}
+    db, channels, seed = workspace.db, workspace.channels, workspace.settings.seed
+    stamps = find_scans(workspace.studies, channels, lambda name: workspace.studies / name == workspace.folder)
+    known = {case["path"]: case for case in db.rows("SELECT id, path, stamp, digest, present, problem FROM cases")}
     gone = [case["id"] for path, case in known.items() if case["present"] and path not in stamps]
-    changed = [p for p in stamps if p not in known or known[p]["stamp"] != stamps[p] or not known[p]["present"]]
+    changed = {}
+    for path, stamp in stamps.items():
+        case = known.get(path)
+        if case is None or case["stamp"] != stamp or not case["present"]:
+            found = _examine(workspace, path, stamp, channels, with_digest=bool(case and case["digest"]))
+            if (
+                case is None
+                or not case["present"]
+                or (found["stamp"], found["problem"]) != (case["stamp"], case["problem"])
+            ):
+                changed[path] = found
     if not gone and not changed:
         return
-    problems = {path: _header_problem(workspace.studies / path, path) for path in changed}
-    # A file that was only copied or touched keeps its scores.
-    digests = {p: files.digest(workspace.studies / p) for p in changed if p in known and not problems[p]}
-    seed = workspace.settings.seed
     with db.transaction():
         if changed:
             db.log(FOLDER, "scans added or changed", count=len(changed))
         for case_id in gone:
             db.run("UPDATE cases SET present = 0 WHERE id = ?", case_id)
             db.log(FOLDER, "scan removed", case_id)
-        for path, case_id in _new_ids(
-            [p for p in changed if p not in known], {c["id"] for c in known.values()}
-        ).items():
-            lot = hashlib.sha256(f"{seed} {case_id}".encode()).hexdigest()[:16]
-            db.put("cases", id=case_id, path=path, stamp=stamps[path], lot=lot, problem=problems[path])
-        for path in (path for path in changed if path in known):
-            db.run(
-                "UPDATE cases SET present = 1, stamp = ?, digest = ?, problem = ? WHERE path = ?",
-                *(stamps[path], digests.get(path), problems[path], path),
-            )
-            if digests.get(path) != known[path]["digest"] or not known[path]["digest"]:
-                db.run("DELETE FROM scores WHERE case_id = ?", known[path]["id"])
-                db.run("UPDATE labels SET stamp = '' WHERE case_id = ?", known[path]["id"])  # Check their grid again.
+        taken = {case["id"] for case in known.values()}
+        for path, case_id in _new_ids([path for path in changed if path not in known], taken).items():
+            db.put("cases", id=case_id, path=path, lot=_lot(seed, case_id), **changed[path])
+        for path in changed.keys() & known.keys():
+            _update(workspace, known[path], **changed[path])
 
 
-def _holds_no_scans(workspace: Workspace, folder: str) -> bool:
-    return folder.rpartition("/")[2] in LABEL_FOLDERS or workspace.studies / folder == workspace.folder
+def _examine(workspace: Workspace, path: str, stamp: str, channels: int, *, with_digest: bool) -> dict[str, Any]:
+    from asfosda.volumes.reading import read_grid, reading  # Not needed while the folder is unchanged.
 
-
-def _header_problem(path: Path, name: str) -> str | None:
-    from asfosda.volumes.reading import read_grid  # Not needed while the folder is unchanged.
-
+    scan = workspace.studies / path
     try:
-        read_grid(path, name)
+        if path == ".":
+            raise AsfosdaError("The studies folder itself holds DICOM files. Put each series in a subfolder.")
+        read_grid(scan, path, channels=channels)
+        with reading(scan, path):
+            return {
+                "stamp": stamp,
+                "problem": None,
+                "digest": formats.scan_digest(scan, channels) if with_digest else None,
+            }
     except AsfosdaError as error:
-        return str(error)
-    return None
+        return {"stamp": "" if _may_pass(error) else stamp, "problem": str(error), "digest": None}
+
+
+def _update(workspace: Workspace, case: sqlite3.Row, stamp: str, problem: str | None, digest: str | None) -> None:
+    """A scan that was only copied or touched keeps its scores. Otherwise its labels are checked against it again."""
+    sql = "UPDATE cases SET present = 1, stamp = ?, problem = ?, digest = ? WHERE id = ?"
+    workspace.db.run(sql, stamp, problem, case["digest"] if problem else digest, case["id"])
+    if not problem and (digest is None or digest != case["digest"]):
+        workspace.db.run("DELETE FROM scores WHERE case_id = ?", case["id"])
+        workspace.db.run("UPDATE labels SET stamp = '' WHERE case_id = ?", case["id"])
+
+
+def _lot(seed: int, case_id: str) -> str:
+    return hashlib.sha256(f"{seed} {case_id}".encode()).hexdigest()[:16]
+
+
+def start_over(workspace: Workspace) -> None:
+    """For a new source, seed or class list: draw the random order again, and have every file examined again."""
+    seed = workspace.settings.seed
+    for case_id in workspace.db.column("SELECT id FROM cases"):
+        workspace.db.run(
+            "UPDATE cases SET lot = ?, stamp = '', leased_until = 0 WHERE id = ?", _lot(seed, case_id), case_id
+        )
+    workspace.db.run("UPDATE labels SET stamp = ''")
 
 
 def _new_ids(paths: list[str], taken: set[str]) -> dict[str, str]:
@@ -117,7 +150,7 @@ def _new_ids(paths: list[str], taken: set[str]) -> dict[str, str]:
 
 def add_scan(workspace: Workspace, name: str, file: Path, who: str) -> str:
     """Copy a scan into the studies folder as `name`, after checking it. Returns its id. Nothing is overwritten."""
-    from asfosda.volumes.reading import read_volume
+    from asfosda.volumes.reading import read_scan
 
     relative = stem(name) + extension(file.name)
     parts = stem(name).split("/")
@@ -125,7 +158,7 @@ def add_scan(workspace: Workspace, name: str, file: Path, who: str) -> str:
         not name.isprintable() or "\\" in name or ":" in name or extension(relative) == SEGMENTATION
     ):
         raise AsfosdaError(f"{name!r} cannot name a scan. Use a plain name, such as patient_07.")
-    read_volume(file, name)
+    read_scan(file, workspace.channels, name)
     destination = workspace.studies / relative
     if not destination.resolve().is_relative_to(workspace.studies) or destination.is_relative_to(workspace.folder):
         raise AsfosdaError(f"{name!r} leads out of the studies folder. Use a plain name, such as patient_07.")
@@ -144,9 +177,13 @@ def add_scan(workspace: Workspace, name: str, file: Path, who: str) -> str:
 
 
 def set_role(workspace: Workspace, case_id: str, who: str, *, excluded: str | None = None, test: bool = False) -> None:
-    """Exclude a case, make it a test case or, with neither, return it to ordinary use."""
+    """Exclude a case or make it a test case. With neither, undo its exclusion or, if it has none, its test role."""
     with workspace.db.transaction():
-        get_case(workspace, case_id)
-        workspace.db.run("UPDATE cases SET excluded = ?, test = ? WHERE id = ?", excluded, test, case_id)
+        case = get_case(workspace, case_id)
+        if excluded or test:
+            role = excluded or case["excluded"], test or case["test"]
+        else:
+            role = None, bool(case["excluded"] and case["test"])
+        workspace.db.run("UPDATE cases SET excluded = ?, test = ? WHERE id = ?", *role, case_id)
         action = "case excluded" if excluded else "case set aside for testing" if test else "case included"
         workspace.db.log(who, action, case_id, **({"reason": excluded} if excluded else {}))

@@ -17,7 +17,7 @@ from asfosda.models.model import Model
 from asfosda.progress import track
 from asfosda.store.workspace import Workspace
 from asfosda.volumes.metrics import dice
-from asfosda.volumes.reading import read_volume
+from asfosda.volumes.reading import read_scan
 
 CLEARLY_WORSE = 2.0
 """Dice points."""
@@ -29,7 +29,7 @@ def check_new_labels(workspace: Workspace) -> None:
     checked = {tuple(row) for row in db.rows("SELECT case_id, digest FROM checks")}
     labels = final_labels(workspace)
     new = [c for c, row in labels.items() if c not in current.labels and (c, row["digest"]) not in checked]
-    if new:
+    if new and workspace.has_model(current.version):
         for case_id, result in _dice(workspace, load_version(workspace, current.version), new, "New labels").items():
             db.put("checks", case_id=case_id, digest=labels[case_id]["digest"], version=current.version, dice=result)
 
@@ -41,6 +41,8 @@ def judge(workspace: Workspace, model: Model, trained_on: Sequence[str]) -> tupl
         return None, None
     current = versions.served(workspace)
     new = _dice(workspace, model, cases, "Test cases")
+    if not workspace.has_model(current.version):
+        return mean_by_class(list(new.values())), None
     fair = [case_id for case_id in new if case_id not in current.labels]
     old = _dice(workspace, load_version(workspace, current.version), fair, "Test cases, served model")
     before, after = (mean_of(mean_by_class([results[case_id] for case_id in old])) for results in (old, new))
@@ -58,7 +60,7 @@ def _dice(workspace: Workspace, model: Model, cases: Sequence[str], description:
     for case_id in track(cases, description):
         with suppress(AsfosdaError):
             with setting_aside(workspace, case_id):
-                scan = read_volume(scan_path(workspace, case_id))
+                scan = read_scan(scan_path(workspace, case_id), workspace.channels)
             row, label = stored_label(workspace, case_id)
             values = dice(segment_scan(model, scan, classes).array, label.array, len(classes))
             results[case_id] = {

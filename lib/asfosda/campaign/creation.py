@@ -6,12 +6,15 @@ from typing import Any
 
 from filelock import FileLock
 
-from asfosda.campaign import versions
+from asfosda.campaign import cases, versions
 from asfosda.errors import AsfosdaError, NotFoundError
 from asfosda.store import files
 from asfosda.store.classes import numbered, values_in
 from asfosda.store.settings import Settings, validated
 from asfosda.store.workspace import DATABASE_FILE, Workspace, locate, point_to
+
+FOUNDATION = ("mapping", "orientation", "seed")
+"""With the source and the order of the classes, what labels, models and picks depend on."""
 
 
 def open_workspace(studies: Path, folder: Path | None) -> Workspace:
@@ -28,7 +31,6 @@ def open_workspace(studies: Path, folder: Path | None) -> Workspace:
 def set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: str) -> Workspace:
     """Start a campaign or, if there is one, apply `options` to it. Everything is checked before anything is stored."""
     from asfosda.models.hardware import find_hardware
-    from asfosda.models.model import load_model
 
     located = locate(studies, folder)
     try:
@@ -36,48 +38,101 @@ def set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: 
     except NotFoundError:
         workspace = None
     settings = validated(Settings, {**(workspace.settings.model_dump() if workspace else {}), **options})
+    if settings.has_source:
+        settings = settings.model_copy(update={"source": str(Path(settings.source).expanduser().absolute())})
     find_hardware(settings.device)
-    source = Path(settings.source).expanduser()
-    if workspace:
-        _change(workspace, settings, source if "source" in options else None, who)
-        return workspace
-    record = versions.Version(kind="source", finds=load_model(source).card.classes)
+    if workspace is None:
+        return _found(studies, located, settings, who, outside=folder is not None)
+    conflict = _conflict(workspace, settings, source_given="source" in options)
+    if conflict is None:
+        _change(workspace, settings, who)
+    elif _has_begun(workspace):
+        raise AsfosdaError(f"{conflict} Leave that setting out, or start another campaign with another workspace.")
+    else:
+        _found(studies, located, settings, who, outside=False)
+    return workspace
+
+
+def _found(studies: Path, folder: Path, settings: Settings, who: str, *, outside: bool) -> Workspace:
+    """Store the settings and the source as version 0, in place of any that no label depends on yet."""
+    from asfosda.campaign.sources import source_for
+    from asfosda.models.model import save_model
+
+    model, note = source_for(settings, studies) if settings.has_source else (None, None)
     try:
-        located.mkdir(parents=True, exist_ok=True)
-        if folder is not None:
-            point_to(studies, located)
+        folder.mkdir(mode=0o770, parents=True, exist_ok=True)
+        if outside:
+            point_to(studies, folder)
     except OSError as error:
         raise AsfosdaError(
             f"{error.filename} cannot be written: {error.strerror}. The workspace and the labels need write access."
         ) from error
-    with FileLock(located / "setup.lock"):
-        workspace = Workspace(studies, located)
-        with workspace.db.transaction():
-            if workspace.db.get("settings") is None:
-                workspace.db.set("settings", settings.model_dump())
-                versions.publish(workspace, source, record, who)
+    with FileLock(folder / "setup.lock"), files.staged(folder / "source") as file:
+        workspace = Workspace(studies, folder)
+        db, record = workspace.db, versions.Version(kind="source", finds=())
+        if model and model.card.source:
+            save_model(model, file)
+            record = versions.Version(
+                kind="source", finds=model.card.source_classes, source=model.card.source.model_dump()
+            )
+        with db.transaction():
+            for table in ("versions", "scores", "queue"):
+                db.run(f"DELETE FROM {table}")
+            channels = model.card.inputs if model else 1
+            state = {
+                "settings": settings.model_dump(),
+                "channels": channels,
+                "source_note": note,
+                "scored_version": None,
+            }
+            for key, value in state.items():
+                db.set(key, value)
+            cases.start_over(workspace)
+            versions.publish(workspace, file if model else None, record, who)
     return workspace
 
 
-def _change(workspace: Workspace, new: Settings, source: Path | None, who: str) -> None:
+def _has_begun(workspace: Workspace) -> bool:
+    has_labels = workspace.db.row("SELECT 1 FROM labels WHERE problem IS NULL OR digest IS NOT NULL") is not None
+    return has_labels or workspace.db.value("SELECT max(version) FROM versions") > 0
+
+
+def _conflict(workspace: Workspace, new: Settings, *, source_given: bool) -> str | None:
+    """How `new` departs from what the campaign is founded on, if it does."""
     old = workspace.settings
-    if source is not None and not source.is_file() and new.source != old.source:
-        raise NotFoundError(f"The model file {source} does not exist.")
-    if source is not None and source.is_file() and files.digest(source) != versions.get_version(workspace, 0).sha256:
-        raise AsfosdaError(
-            f"{source} is not the source model that this campaign started from. "
-            "Leave the setting 'source' out, or start another campaign with another workspace."
-        )
+    if source_given and not _is_same_source(workspace, new):
+        return f"{new.source} is not the source model that this campaign started from."
     if values_in(new.labels, old.labels) != list(range(1, len(old.labels) + 1)):
-        raise AsfosdaError(
+        return (
             f"The setting 'labels' is {','.join(new.labels)}, but this campaign's classes are {numbered(old.labels)}. "
             "Stored labels depend on that order, so classes can only be added at the end."
         )
-    if new.seed != old.seed:
-        raise AsfosdaError(
-            f"The setting 'seed' is {new.seed}, but this campaign started with {old.seed}. Leave it out."
-        )
+    for name in FOUNDATION:
+        if getattr(new, name) != getattr(old, name):
+            return f"The setting {name!r} is {getattr(new, name)}, but this campaign started with {getattr(old, name)}."
+    return None
+
+
+def _is_same_source(workspace: Workspace, new: Settings) -> bool:
+    """By the weights' hash. The workspace has its own copy, so the original may be gone."""
+    from asfosda.models.importers import import_source
+
+    stored = versions.get_version(workspace, 0).source
+    if not new.has_source or stored is None:
+        return not new.has_source and stored is None
+    if new.source == workspace.settings.source and not Path(new.source).exists():
+        return True
+    source = import_source(Path(new.source)).card.source
+    return source is not None and source.sha256 == stored["sha256"]
+
+
+def _change(workspace: Workspace, new: Settings, who: str) -> None:
+    from asfosda.models.matching import refuse_near_misses
+
+    old = workspace.settings
     new = new.model_copy(update={"labels": old.labels + new.labels[len(old.labels) :]})
+    if new.labels != old.labels:
+        refuse_near_misses(new.labels, versions.get_version(workspace, 0).finds, settled=True)
     if changes := {key: value for key, value in new.model_dump().items() if value != getattr(old, key)}:
         with workspace.db.transaction():
             workspace.db.set("settings", new.model_dump())

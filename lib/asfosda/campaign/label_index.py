@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from asfosda.campaign.cases import FOLDER, scan_path
+from asfosda.campaign.cases import FOLDER, scan_digest, scan_path
 from asfosda.errors import AsfosdaError, one_line
 from asfosda.store import files
 from asfosda.store.classes import among
@@ -61,7 +61,7 @@ def forget_label(workspace: Workspace, case_id: str, tag: str) -> None:
 def sync_labels(workspace: Workspace) -> None:
     """Index the label files that were put in place, changed or removed by hand, or just before a crash."""
     db = workspace.db
-    cases = {row[0]: row[1] for row in db.rows("SELECT id, present AND problem IS NULL FROM cases")}
+    cases = {row[0]: row[1] for row in db.rows("SELECT id, problem IS NULL FROM cases WHERE present")}
     stock: dict[str, Any] = {}
     for tag in TAGS:
         indexed = {row[0]: row[1:] for row in db.rows("SELECT case_id, path, stamp FROM labels WHERE tag = ?", tag)}
@@ -100,10 +100,17 @@ def _index_file(workspace: Workspace, case_id: str, tag: str, path: Path, stamp:
         label_info = None if notes else stock_info.get("label_info")
         label = read_label(path, read_grid(scan_path(workspace, case_id)), classes, label_info=label_info, name=name)
         columns = describe(label, classes, notes.get("complete"))
-        # A file without names that was only copied or touched stays silent about classes added since.
+        # A file without names that was only copied or touched still belongs to its scan and its classes.
         if before and before["digest"] and label.digest(*before["complete"]) == before["digest"] and not notes:
             columns = describe(label, classes, before["complete"])
-        columns["info"] = notes.get("info", stock_info)
+            notes = {"scan": before["scan"]}
+        scan = scan_digest(workspace, case_id)
+        columns |= {"info": notes.get("info", stock_info), "scan": notes.get("scan", scan)}
+        if columns["scan"] != scan:
+            columns["problem"] = (
+                f"{name} was drawn on an earlier content of its scan. "
+                f"If it still fits, confirm it with `asfosda case mark STUDIES {case_id}`."
+            )
     except AsfosdaError as error:
         columns = {"problem": str(error)}
     with workspace.db.transaction():

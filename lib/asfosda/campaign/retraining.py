@@ -1,6 +1,5 @@
 """The warm-up and the full training, from the campaign's labels to a published version."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +11,12 @@ import numpy as np
 from asfosda.campaign import checks, duties, versions
 from asfosda.campaign.cases import scan_digest, scan_path, setting_aside
 from asfosda.campaign.labeling import stored_label
-from asfosda.campaign.loading import load_version, scan_cache, scan_loader
+from asfosda.campaign.loading import model_to_train, scan_cache, scan_loader
 from asfosda.campaign.runs import Progress, only_run, run_folder
 from asfosda.campaign.versions import Kind, Version
 from asfosda.errors import AsfosdaError
 from asfosda.models.card import ModelCard
 from asfosda.models.hardware import find_hardware
-from asfosda.models.head import grow_head
 from asfosda.models.model import Model, save_model
 from asfosda.progress import track
 from asfosda.store.classes import among, values_in, without
@@ -27,7 +25,7 @@ from asfosda.training import adaptation
 from asfosda.training.examples import Example
 from asfosda.training.steps import PAPER_TARGET_EPOCHS, epoch_steps, plan_steps, warmup_steps
 from asfosda.volumes.cache import ScanCache
-from asfosda.volumes.reading import read_grid
+from asfosda.volumes.reading import read_scan
 
 
 def warm_up(workspace: Workspace, who: str) -> Version | None:
@@ -49,16 +47,16 @@ def _run(workspace: Workspace, kind: Kind, steps: int | None, who: str, *, hold_
     with Progress(workspace, kind) as progress:
         checks.check_new_labels(workspace)
         parent = _starting_version(workspace) if kind == "trained" else 0
-        model = grow_head(load_version(workspace, parent), settings.labels)
+        model = model_to_train(workspace, parent)
         cache = scan_cache(workspace, model.card)
         cases = _readable(workspace, cache, list(duties.require_labels(workspace)), "Reading labelled scans")
         labels = {case_id: row for case_id, row in duties.require_labels(workspace).items() if case_id in cases}
-        steps = steps or settings.steps or _planned_steps(workspace, model.card, cases)
+        steps = steps or settings.steps or _planned_steps(workspace, model.card, cache, cases)
         pool = []
         if kind == "trained":
             pool = _readable(workspace, cache, workspace.db.column("SELECT id FROM pool ORDER BY id"), "Reading scans")
         else:
-            steps = settings.warmup_steps or warmup_steps(steps)
+            steps = settings.warmup_steps or warmup_steps(steps, from_scratch=not settings.has_source)
         scans = [scan_digest(workspace, case_id) for case_id in (*cases, *pool)]
         inputs = (kind, parent, steps, settings.seed, settings.labels, duties.digests(labels), scans)
         with run_folder(workspace, *inputs) as folder:
@@ -100,11 +98,11 @@ def _readable(workspace: Workspace, cache: ScanCache, cases: Sequence[str], desc
     return readable
 
 
-def _planned_steps(workspace: Workspace, card: ModelCard, labeled: Sequence[str]) -> int:
+def _planned_steps(workspace: Workspace, card: ModelCard, cache: ScanCache, labeled: Sequence[str]) -> int:
     cases = workspace.db.value("SELECT count(*) FROM scans WHERE NOT test")
     if workspace.settings.preset == "paper":
         return epoch_steps(PAPER_TARGET_EPOCHS, cases)
-    voxels = median(math.prod(card.preprocessing.shape(read_grid(scan_path(workspace, case)))) for case in labeled)
+    voxels = median(scan_loader(workspace, cache, case)()[0].size for case in labeled)
     return plan_steps(card, find_hardware(workspace.settings.device), voxels * cases)
 
 
@@ -116,7 +114,7 @@ def _examples(
     for index, case_id in enumerate(cases):
         row, label = stored_label(workspace, case_id)
         silent = tuple(values_in(card.classes, without(card.classes, row["complete"])))
-        array = card.preprocessing.label(label).numpy()
+        array = card.preprocessing.prepare(read_scan(scan_path(workspace, case_id), card.inputs)).label(label.array)
         array[np.isin(array, silent)] = 0
         examples.append(Example.create(scan_loader(workspace, cache, case_id), array, folder / f"{index}.npy", silent))
         digests[case_id] = row["digest"]

@@ -1,5 +1,6 @@
 """Segmenting scans with a model file, or with whichever model a campaign serves."""
 
+import sys
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -8,22 +9,26 @@ from pathlib import Path
 import numpy as np
 
 from asfosda.campaign import versions
-from asfosda.campaign.cases import LABEL_FOLDERS, get_case, scan_path, setting_aside
-from asfosda.campaign.label_index import DRAFT, label_row
+from asfosda.campaign.cases import get_case, scan_path, setting_aside
+from asfosda.campaign.label_index import DRAFT
 from asfosda.campaign.labeling import saved_tag, stored_label
 from asfosda.campaign.loading import load_version
+from asfosda.campaign.sources import with_orientation
+from asfosda.campaign.versions import Version
 from asfosda.errors import AsfosdaError, NotFoundError
 from asfosda.inference.segmentation import segment_scan
 from asfosda.models.hardware import find_hardware
-from asfosda.models.model import Model, load_model
+from asfosda.models.importers import import_source
+from asfosda.models.model import Model
 from asfosda.progress import track
 from asfosda.store import files
 from asfosda.store.classes import among, values_in, without
+from asfosda.store.settings import Device, Options, Orientation, validated
 from asfosda.store.workspace import Workspace
-from asfosda.volumes.formats import SEGMENTATION, extension, find_volumes, stem
+from asfosda.volumes.formats import find_scans, stem
 from asfosda.volumes.grid import Volume
 from asfosda.volumes.masks import read_notes, write_mask
-from asfosda.volumes.reading import read_grid, read_volume
+from asfosda.volumes.reading import read_grid, read_scan
 
 Images = str | Path | Sequence[str | Path]
 
@@ -33,15 +38,15 @@ class Segmenter:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._loaded: tuple[int, Model] | None = None
+        self._loaded: tuple[Version, Model] | None = None
         self._one_at_a_time = threading.RLock()
 
     def model(self) -> tuple[int, Model]:
         with self._one_at_a_time:
-            number = versions.served_number(self._workspace)
-            if self._loaded is None or self._loaded[0] != number:
-                self._loaded = number, load_version(self._workspace, number)
-            return self._loaded
+            served = versions.served(self._workspace)
+            if self._loaded is None or self._loaded[0] != served:
+                self._loaded = served, load_version(self._workspace, served.version)
+            return served.version, self._loaded[1]
 
     def scan(self, scan: Volume) -> tuple[Volume, int]:
         """The mask, in the campaign's class order, and the version that made it."""
@@ -52,27 +57,41 @@ class Segmenter:
     def case(self, case_id: str) -> tuple[Volume, int]:
         path = scan_path(self._workspace, case_id)
         with setting_aside(self._workspace, case_id):
-            scan = read_volume(path)
+            scan = read_scan(path, self._workspace.channels)
         return self.scan(scan)
 
     def saved_work(self, case_id: str) -> Volume | None:
         """The label of a case that has a draft or was reopened. The model fills in classes that it has not begun."""
         workspace, case = self._workspace, get_case(self._workspace, case_id)
-        if not label_row(workspace, case_id, DRAFT) and not (case["labeled"] and case["place"] > 0):
+        tag = saved_tag(workspace, case_id)
+        if tag != DRAFT and not (case["labeled"] and case["place"] > 0):
             return None
         classes = workspace.settings.labels
-        row, label = stored_label(workspace, case_id, saved_tag(workspace, case_id))
+        row, label = stored_label(workspace, case_id, tag)
         not_begun = [v for v in values_in(classes, without(classes, row["complete"])) if not (label.array == v).any()]
-        if not not_begun:
+        if not not_begun or not workspace.has_model(versions.served_number(workspace)):
             return label
         mask = self.case(case_id)[0].array
-        return Volume(np.where((label.array == 0) & np.isin(mask, not_begun), mask, label.array), label.affine)
+        return label.grid.holding(np.where((label.array == 0) & np.isin(mask, not_begun), mask, label.array))
 
 
-def segment(model: str | Path, images: Images, out: str | Path, *, device: str = "auto") -> list[Path]:
-    """Write `out/<case>.nii.gz` for each scan, or each scan in a folder, with a model file."""
-    loaded = load_model(Path(model), find_hardware(device).device)
-    return segment_files(loaded, loaded.card.classes, images, Path(out))
+class SegmentOptions(Options):
+    device: Device = "auto"
+    orientation: Orientation | None = None
+
+
+def segment(model: str | Path, images: Images, out: str | Path, **options: str) -> list[Path]:
+    """Write `out/<case>.nii.gz` for each scan, or each scan in a folder, with any model that can be a source.
+
+    `options` are the fields of `SegmentOptions`.
+    """
+    chosen = validated(SegmentOptions, options)
+    loaded = with_orientation(import_source(Path(model)), chosen.orientation).to(find_hardware(chosen.device).device)
+    masks = segment_files(loaded, loaded.card.classes, images, Path(out))
+    if loaded.card.preprocessing.orientation is None:
+        note = "The model does not say how its training scans were oriented, so each scan went in as stored"
+        print(f"{note}, as in its own tool. To state that, give --orientation.", file=sys.stderr)
+    return masks
 
 
 def segment_files(
@@ -80,31 +99,34 @@ def segment_files(
 ) -> list[Path]:
     """Write `out/<case>.nii.gz` for each scan, or each scan in a folder. All names and headers are checked first."""
     paths = [Path(images)] if isinstance(images, str | Path) else map(Path, images)
-    scans = [named for path in paths for named in _named_scans(path, out, studies)]
+    scans = [named for path in paths for named in _named_scans(path, out, studies, model.card.inputs)]
     if repeated := [name for name, count in Counter(name.casefold() for name, _ in scans).items() if count > 1]:
         clashing = " and ".join(str(path) for name, path in scans if name.casefold() == repeated[0])
         raise AsfosdaError(f"{clashing} would be written to the same mask. Segment them into separate folders.")
     masks = [out / f"{name}.nii.gz" for name, _ in scans]
     for (_, path), mask in zip(scans, masks, strict=True):
-        read_grid(path, str(path))
+        read_grid(path, str(path), channels=model.card.inputs)
         if mask.exists() and "known" not in read_notes(mask):
             raise AsfosdaError(f"{mask} exists and is not an earlier prediction. Choose another folder for --out.")
     known = among(classes, model.card.source_classes)
     for (_, path), mask in track(list(zip(scans, masks, strict=True)), "Segmenting"):
         with files.atomic(mask) as temporary:
-            write_mask(temporary, segment_scan(model, read_volume(path, str(path)), classes), classes, known=known)
+            write_mask(
+                temporary,
+                segment_scan(model, read_scan(path, model.card.inputs, str(path)), classes),
+                classes,
+                known=known,
+            )
     return masks
 
 
-def _named_scans(image: Path, out: Path, studies: Path | None) -> list[tuple[str, Path]]:
-    if not image.is_dir():
-        absolute = image.parent.resolve() / image.name
-        inside = studies is not None and absolute.is_relative_to(studies)
-        return [(stem(absolute.relative_to(studies).as_posix() if inside and studies else image.name), image)]
-    found = find_volumes(
-        image, lambda name: Path(name).name in LABEL_FOLDERS or (image / name).resolve() == out.resolve()
+def _named_scans(image: Path, out: Path, studies: Path | None, channels: int) -> list[tuple[str, Path]]:
+    """The scans that a path stands for, each with its case's id."""
+    found = (
+        find_scans(image, channels, lambda name: (image / name).resolve() == out.resolve()) if image.is_dir() else ["."]
     )
-    scans = [(stem(name), image / name) for name in found if extension(name) != SEGMENTATION]
-    if not scans:
+    if not found:
         raise NotFoundError(f"{image} holds no scans.")
-    return scans
+    absolute = image.resolve() if image.is_dir() else image.parent.resolve() / image.name
+    own = absolute.relative_to(studies).as_posix() if studies and studies in absolute.parents else absolute.name
+    return [(stem(own if name == "." else name), image / name) for name in found]

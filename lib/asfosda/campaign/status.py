@@ -59,12 +59,16 @@ def _problems(workspace: Workspace) -> list[str]:
     return [
         *db.column("SELECT problem FROM cases WHERE present AND problem IS NOT NULL ORDER BY id"),
         *db.column("SELECT problem FROM labels WHERE problem IS NOT NULL ORDER BY case_id"),
-        *(f"{path} matches no scan. Name it as its scan is named." for path in db.get("stray_labels") or []),
+        *(
+            f"{path} matches no scan. If its scan was moved or renamed, do the same to it."
+            for path in db.get("stray_labels") or []
+        ),
     ]
 
 
 def _warnings(workspace: Workspace, report: dict[str, Any]) -> list[str]:
-    warnings = []
+    note = workspace.db.get("source_note")
+    warnings = [note] if note and not report["labeled"] else []
     absent = [name for name, count in report["labels_per_class"].items() if not count]
     if report["labeled"] and absent:
         warnings.append(f"No label contains {', '.join(absent)}. Put a case that shows it at the front of the queue.")

@@ -65,7 +65,12 @@ def _cron_trigger(expression: str, timezone: str | None) -> BaseTrigger:
     if len(fields) != 5:
         raise ValueError(f"it has {len(fields)} fields, not 5")
     minute, hour, day, month, weekday = fields
-    common = {"minute": minute, "hour": hour, "month": month, "timezone": timezone}
+    common = {
+        "minute": minute.replace("*/60", "0"),
+        "hour": hour.replace("*/24", "0"),
+        "month": month,
+        "timezone": timezone,
+    }
     if day.startswith("*") or weekday.startswith("*"):
         return CronTrigger(day=day, day_of_week=_weekday_names(weekday), **common)
     return OrTrigger([CronTrigger(day=day, **common), CronTrigger(day_of_week=_weekday_names(weekday), **common)])

@@ -24,6 +24,8 @@ class Version(BaseModel):
     """The classes in its training labels."""
     labels: dict[str, str] = {}
     """The digest of each training label, by case id."""
+    source: dict[str, Any] | None = None
+    """Of version 0: the source model's kind, name, hash and licence."""
     parent: int | None = None
     """The version that training started from."""
     steps: int = 0
@@ -63,20 +65,26 @@ def latest(workspace: Workspace, kind: Kind) -> Version | None:
 def list_versions(workspace: Workspace) -> list[dict[str, Any]]:
     current = served_number(workspace)
     return [
-        record | {"served": number == current, "available": workspace.model_file(number).exists()}
+        record | {"served": number == current, "available": _is_available(workspace, number)}
         for number, record in workspace.db.rows("SELECT version, record FROM versions ORDER BY version")
     ]
 
 
-def publish(workspace: Workspace, model_file: Path, record: Version, who: str) -> Version:
+def _is_available(workspace: Workspace, number: int) -> bool:
+    return workspace.has_model(number) and workspace.model_file(number).exists()
+
+
+def publish(workspace: Workspace, model_file: Path | None, record: Version, who: str) -> Version:
     """Make a model file the next version, and serve it unless it is held back. Callers hold the training lock.
 
     The file is in place before the database names it, so a crash in between leaves the earlier model served.
     """
     db = workspace.db
     number = db.value("SELECT coalesce(max(version) + 1, 0) FROM versions")
-    files.copy(model_file, workspace.model_file(number))
-    record = record.model_copy(update={"version": number, "created": now(), "sha256": files.digest(model_file)})
+    if model_file:
+        files.copy(model_file, workspace.model_file(number))
+    digest = files.digest(model_file) if model_file else ""
+    record = record.model_copy(update={"version": number, "created": now(), "sha256": digest})
     with db.transaction():
         db.put("versions", version=number, record=record.model_dump())
         if not record.held_back:
@@ -95,8 +103,9 @@ def roll_back(workspace: Workspace, number: int | None, who: str) -> Version:
             if number is None:
                 raise NotFoundError(f"There is no version before {current} to roll back to.")
         version = get_version(workspace, number)
-        if not workspace.model_file(number).exists():
-            raise NotFoundError(f"The file of version {number} was deleted under the setting keep_versions.")
+        if not _is_available(workspace, number):
+            cause = "was deleted under the setting keep_versions" if number else "does not exist: the source is 'none'"
+            raise NotFoundError(f"The file of version {number} {cause}.")
         workspace.db.set("served", number)
         workspace.db.log(who, "model rolled back", version=number, previous=current)
     return version

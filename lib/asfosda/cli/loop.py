@@ -14,6 +14,7 @@ from asfosda.cli.options import (
     Device,
     Draft,
     Json,
+    Orientation,
     Preset,
     Seed,
     Steps,
@@ -32,8 +33,14 @@ APP_MODULE = "from asfosda.server import AsfosdaApp  # noqa: F401\n"
 @commands.command()
 def init(
     studies: Studies,
-    source: Annotated[Path | None, Option(help="The source model's file.")] = None,
+    source: Annotated[
+        str | None, Option(help="A model file, MONAI bundle, nnU-Net folder, description, or none.")
+    ] = None,
     labels: Annotated[str | None, Option(help="Every class to segment, known and new, as a,b,c.")] = None,
+    mapping: Annotated[
+        str | None, Option(help="Source classes to rename, merge or drop: old=new,old=background.")
+    ] = None,
+    orientation: Orientation = None,
     recipe: Annotated[str | None, Option(help="default or paper. Default: default")] = None,
     budget: Annotated[str | None, Option(help="Labels to plan for, as N or P%. Default: 5%")] = None,
     seed: Seed = None,

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import asfosda
-from asfosda.cli.options import Device, Json, Preset, Seed, Steps, Workspace, given, open_campaign
+from asfosda.cli.options import Device, Json, Orientation, Preset, Seed, Steps, Studies, Workspace, given, open_campaign
 from asfosda.cli.output import report, table
 
 commands = Typer()
@@ -32,17 +32,37 @@ def pretrain(
 
 @commands.command()
 def segment(
-    model: Annotated[Path, Argument(metavar="MODEL_OR_STUDIES", help="A model file, or a campaign's folder.")],
+    model: Annotated[Path, Argument(metavar="MODEL_OR_STUDIES", help="Any source model, or a campaign's folder.")],
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Scans, or folders of scans.")],
     out: Annotated[Path, Option(help="The folder for the masks.")],
+    orientation: Orientation = None,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Write a mask for each scan, on the scan's own grid."""
-    masks = (
-        open_campaign(model, workspace).segment(images, out) if model.is_dir() else asfosda.segment(model, images, out)
-    )
+    from asfosda.store.workspace import DEFAULT_FOLDER
+
+    if not workspace and not (model / DEFAULT_FOLDER).exists():
+        masks = asfosda.segment(model, images, out, **given(orientation=orientation))
+    elif orientation:
+        raise asfosda.AsfosdaError("--orientation goes with a model. A campaign has its own setting.")
+    else:
+        masks = open_campaign(model, workspace).segment(images, out)
     report([str(mask) for mask in masks], [f"Wrote {len(masks)} masks to {out}."], as_json=as_json)
+
+
+@commands.command()
+def export(
+    studies: Studies,
+    out: Annotated[Path, Option(help="NAME.safetensors for our model file; a folder or NAME.zip for a MONAI bundle.")],
+    format: Annotated[str | None, Option(help="model or bundle. Default: by the name")] = None,
+    version: Annotated[int | None, Option(help="Default: the served one")] = None,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Write the model for use elsewhere, with its source's hash and licence."""
+    path = open_campaign(studies, workspace).export(out, version=version, format=format)
+    report({"path": str(path)}, [f"Wrote {path}."], as_json=as_json)
 
 
 @commands.command()

@@ -1,6 +1,5 @@
 """Test-time views of a preprocessed scan. Drawing a view is separate from applying it and from undoing it."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from asfosda.models.card import ModelCard
-from asfosda.volumes.resampling import rotation_grid, sample_slices
+from asfosda.volumes.pipelines.resampling import rotation_grid, sample_slices
 
 AUGMENTED_VIEWS = 8
 MAX_DEGREES = 15.0
@@ -19,7 +18,7 @@ MAX_NOISE = 0.1
 
 @dataclass(frozen=True)
 class View:
-    """The default is the original. Rotation is within the slices."""
+    """The default is the original. Rotation is within the slices that lie along `slice_axis`."""
 
     flips: tuple[int, ...] = ()
     degrees: float = 0.0
@@ -27,39 +26,36 @@ class View:
     contrast: float = 1.0
     noise: float = 0.0
     noise_seed: int = 0
+    slice_axis: int = 0
     aspect: float = 1.0
 
     def apply(self, image: Tensor) -> Tensor:
-        """The view of a z-scored image shaped (slices, rows, columns)."""
-        image = image * self.contrast + self.brightness
+        """The view of an image shaped (channels, ...). Intensities change in units of each channel's deviation."""
+        if self == View():
+            return image
+        spread, mean = torch.std_mean(image, dim=(1, 2, 3), correction=0, keepdim=True)
+        image = (image - mean) * self.contrast + (mean + self.brightness * spread)
         if self.degrees:
-            image = sample_slices(image, self._grid(image, self.degrees), padding="border")
+            image = self._rotate(image, self.degrees)[0]
         if self.noise:
             generator = torch.Generator(image.device).manual_seed(self.noise_seed)
-            image = image + self.noise * torch.randn(image.shape, generator=generator, device=image.device)
-        return image.flip(self.flips)
+            image = image + self.noise * spread * torch.randn(image.shape, generator=generator, device=image.device)
+        return image.flip([axis + 1 for axis in self.flips])
 
     def invert(self, maps: Tensor) -> tuple[Tensor, Tensor]:
-        """Bring maps shaped (..., slices, rows, columns) back to the original's voxels.
+        """Bring maps shaped (count, ...) back to the original's voxels.
 
-        Also returns which (row, column) positions were in view. The maps mean nothing elsewhere.
+        Also returns which voxels were in view, in a shape that broadcasts. The maps mean nothing elsewhere.
         """
-        maps = maps.flip([axis - 3 for axis in self.flips])
-        if not self.degrees:
-            return maps, torch.ones(maps.shape[-2:], dtype=torch.bool, device=maps.device)
-        grid = self._grid(maps, -self.degrees)
-        return sample_slices(maps, grid, padding="border"), (grid.abs() <= 1).all(dim=-1)
+        maps = maps.flip([axis + 1 for axis in self.flips])
+        return self._rotate(maps, -self.degrees) if self.degrees else (maps, maps.new_ones((), dtype=torch.bool))
 
-    def _grid(self, like: Tensor, degrees: float) -> Tensor:
-        plane = like.shape[-2:]
-        return rotation_grid(plane, plane, degrees=degrees, aspect=self.aspect, device=like.device)
-
-
-def flippable_axes(card: ModelCard) -> tuple[int, ...]:
-    """Every axis, except left-right when a class has a side: mirrored, a left kidney looks like a right one."""
-    words = {word.lower() for name in card.classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-    sided = words & {"left", "right", "l", "r", "lt", "rt"}
-    return tuple(axis for axis, code in enumerate(card.preprocessing.axes) if not (sided and code == "R"))
+    def _rotate(self, maps: Tensor, degrees: float) -> tuple[Tensor, Tensor]:
+        slices = maps.movedim(self.slice_axis + 1, 1)
+        plane = slices.shape[-2:]
+        grid = rotation_grid(plane, plane, degrees=degrees, aspect=self.aspect, device=maps.device)
+        rotated = sample_slices(slices, grid, padding="border").movedim(1, self.slice_axis + 1)
+        return rotated, (grid.abs() <= 1).all(dim=-1).unsqueeze(self.slice_axis)
 
 
 def draw_views(card: ModelCard, seed: int) -> list[View]:
@@ -67,12 +63,13 @@ def draw_views(card: ModelCard, seed: int) -> list[View]:
     rng = np.random.default_rng(seed)
     augmented = [
         View(
-            flips=tuple(axis for axis in flippable_axes(card) if rng.random() < 0.5),
+            flips=tuple(axis for axis in card.preprocessing.flippable_axes if rng.random() < 0.5),
             degrees=rng.uniform(-MAX_DEGREES, MAX_DEGREES),
             brightness=rng.uniform(-MAX_BRIGHTNESS, MAX_BRIGHTNESS),
             contrast=1 + rng.uniform(-MAX_CONTRAST, MAX_CONTRAST),
             noise=rng.uniform(0, MAX_NOISE),
             noise_seed=int(rng.integers(2**31)),
+            slice_axis=card.preprocessing.slice_axis,
             aspect=card.preprocessing.aspect,
         )
         for _ in range(AUGMENTED_VIEWS)

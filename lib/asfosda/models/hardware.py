@@ -6,7 +6,7 @@ import joblib
 import torch
 
 from asfosda.errors import AsfosdaError
-from asfosda.models.card import ModelCard
+from asfosda.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ def inference_dtype(device: torch.device) -> torch.dtype:
     return torch.float16 if device.type == "cuda" else torch.float32
 
 
-def training_dtype(device: torch.device, card: ModelCard) -> torch.dtype:
+def training_dtype(model: Model) -> torch.dtype:
     """Half precision on a GPU, and on a CPU that has instructions for bfloat16."""
-    if device.type == "cuda":
+    if model.device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     # On feature maps two voxels deep or one wide, oneDNN's bfloat16 convolution gives wrong gradients or crashes.
-    smallest = min(size // divisor for size, divisor in zip(card.patch, card.network.divisor, strict=True))
-    return torch.bfloat16 if smallest >= 4 and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    is_safe = torch.cpu._is_avx512_bf16_supported() and min(model.probe()[1].shape[2:]) >= 4
+    return torch.bfloat16 if is_safe else torch.float32
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

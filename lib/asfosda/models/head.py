@@ -4,36 +4,47 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from asfosda.models.card import ModelCard
+from asfosda.errors import AsfosdaError
+from asfosda.models.card import MAX_CHANNELS
 from asfosda.models.model import Model
 from asfosda.store.classes import among, values_in, without
 
 
 def grow_head(model: Model, classes: Sequence[str]) -> Model:
-    """A copy of `model` whose channels are the background and `classes`, in that order.
+    """A copy of `model` whose classes are `classes`, in that order.
 
-    A class that the model has keeps its weights. Each of the n others copies the background's, and all n + 1 get the
-    bias b - log(n + 1). They then share the background's old probability equally, and no other probability changes.
+    Every output keeps its weights, and one whose class is not among `classes` counts as background. Each of the n new
+    classes gets an output that copies the background's, and all n + 1 get the bias b - log(n + 1). They then share the
+    background's old probability equally, and no other probability changes.
     """
     old = model.card
-    added = without(classes, old.classes)
-    card = old.model_copy(update={"classes": tuple(classes), "untrained": among(classes, (*old.untrained, *added))})
-    grown = Model.untrained(card).to(model.device)
-    rows = torch.tensor([0, *values_in(old.classes, classes)], device=model.device)
-    head = next(name for name, layer in model.network.module.named_modules() if layer is model.network.head)
-    weights = model.weights()
-    weights[f"{head}.weight"] = weights[f"{head}.weight"][rows]
-    weights[f"{head}.bias"] = weights[f"{head}.bias"][rows] - (rows == 0) * math.log(len(added) + 1)
+    added, values = without(classes, old.classes), [0, *values_in(classes, old.classes)]
+    channels = (*(values[value] for value in old.channels), *values_in(classes, added))
+    if len(channels) > MAX_CHANNELS:
+        raise AsfosdaError(
+            f"The source's outputs and the new classes are {len(channels)}. The limit is {MAX_CHANNELS}."
+        )
+    untrained = among(classes, (*old.untrained, *added))
+    grown = Model.untrained(
+        old.model_copy(update={"classes": tuple(classes), "channels": channels, "untrained": untrained})
+    )
+    grown.to(model.device)
+    layers, weights = dict(grown.network.module.named_modules()), model.weights()
+    for name, wanted in grown.weights().items():
+        is_transposed = isinstance(layers[name.rpartition(".")[0]], nn.ConvTranspose3d) and wanted.ndim > 1
+        weights[name] = _widen(weights[name], wanted.shape, output_axis=int(is_transposed))
     grown.set_weights(weights)
+    if added:
+        grown.network.last_convolution.bias.data[[0, *range(-len(added), 0)]] -= math.log(len(added) + 1)  # type: ignore[union-attr]
     return grown
 
 
-def trained_probabilities(logits: Tensor, card: ModelCard) -> Tensor:
-    """Softmax over channels (the first axis), with each untrained class's share given to the background."""
-    probabilities = logits.softmax(dim=0)
-    for channel in values_in(card.classes, card.untrained):
-        probabilities[0] += probabilities[channel]
-        probabilities[channel] = 0
-    return probabilities
+def _widen(tensor: Tensor, shape: Sequence[int], output_axis: int) -> Tensor:
+    """New outputs copy the background's. New inputs get no weight: MONAI's UNet convolves its class channels again."""
+    for axis, size in enumerate(shape):
+        if missing := size - tensor.shape[axis]:
+            copies = tensor.narrow(axis, 0, 1).repeat_interleave(missing, dim=axis)
+            tensor = torch.cat([tensor, copies if axis == output_axis else torch.zeros_like(copies)], dim=axis)
+    return tensor

@@ -28,18 +28,18 @@ class Model:
     def untrained(cls, card: ModelCard, seed: int = 0) -> Self:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            return cls(card, build_network(card.network, len(card.classes) + 1))
+            return cls(card, build_network(card.network, card.inputs, len(card.channels)))
 
     @property
     def device(self) -> torch.device:
-        return self.network.head.weight.device
+        return next(self.network.module.parameters()).device
 
     def to(self, device: torch.device) -> Self:
         self.network.module.to(device, memory_format=torch.channels_last_3d).eval()  # type: ignore[call-overload]
         return self
 
     def weights(self) -> dict[str, Tensor]:
-        """Each tensor once. `state_dict` lists the U-Net's blocks twice."""
+        """Each tensor once. `state_dict` lists some networks' blocks twice."""
         module = self.network.module
         return {name: tensor.detach() for name, tensor in (*module.named_parameters(), *module.named_buffers())}
 
@@ -51,6 +51,13 @@ class Model:
         for name, tensor in own.items():
             tensor.copy_(weights[name])
 
+    def probe(self) -> tuple[Tensor, Tensor]:
+        """The outputs and the bottleneck's map for one patch of noise."""
+        noise = torch.rand(1, self.card.inputs, *self.card.patch, generator=torch.Generator().manual_seed(0))
+        seen: list[Tensor] = []
+        with torch.no_grad(), self.network.bottleneck.register_forward_hook(lambda *call: seen.append(call[-1])):
+            return self.network.module.eval()(noise.to(self.device)), self.network.as_map(seen[0])
+
     def is_finite(self) -> bool:
         return all(tensor.isfinite().all() for tensor in self.weights().values())
 
@@ -59,6 +66,14 @@ def save_model(model: Model, path: Path) -> None:
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.weights().items()}
     with atomic(path) as temporary:
         temporary.write_bytes(save(weights, {METADATA_KEY: model.card.model_dump_json()}))
+
+
+def is_own_file(path: Path) -> bool:
+    try:
+        with safe_open(path, framework="pt") as file:
+            return METADATA_KEY in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
 
 
 def load_model(path: Path, device: torch.device | None = None) -> Model:
@@ -72,10 +87,7 @@ def load_model(path: Path, device: torch.device | None = None) -> Model:
         if not model.is_finite():
             raise ValueError("some of its weights are not finite")
     except (OSError, SafetensorError, ValidationError, ValueError, TypeError, KeyError) as error:
-        raise AsfosdaError(
-            f"{path} cannot be read as an ASFOSDA model: {one_line(error)}. "
-            "Give a .safetensors file that `asfosda pretrain` or a campaign wrote."
-        ) from error
+        raise AsfosdaError(f"{path} cannot be read as an ASFOSDA model: {one_line(error)}.") from error
     return model.to(device or torch.device("cpu"))
 
 

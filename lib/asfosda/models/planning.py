@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from asfosda.models.card import ModelCard, NetworkName, SwinSpec, UNetSpec
+from asfosda.models.card import ModelCard, NetworkSpec, Tiling, one_channel_each
 from asfosda.models.hardware import Hardware
 from asfosda.store.settings import Preset
 from asfosda.volumes.grid import Grid, turned
+from asfosda.volumes.pipelines.resizing import Resizing
 from asfosda.volumes.preprocessing import Preprocessing
 
+NetworkName = Literal["unet", "swin_unetr"]
 PAPER_PATCH = (96, 96, 96)
 SMALLEST_FEATURE_MAP = 4
 
@@ -35,33 +38,41 @@ CAPACITY = {
 
 
 def plan_model(
-    grids: Sequence[Grid], classes: Sequence[str], network: NetworkName, hardware: Hardware, preset: Preset = "auto"
+    grids: Sequence[Grid],
+    classes: Sequence[str],
+    network: NetworkName,
+    hardware: Hardware,
+    preset: Preset = "auto",
+    inputs: int = 1,
 ) -> ModelCard:
     capacity = CAPACITY[network, hardware.is_gpu or preset == "paper"]
     axes = _slices_first(grids)
     grids = [turned(grid, axes) for grid in grids]
     spacing = np.median([grid.spacing for grid in grids], axis=0)
     extent = np.median([grid.spacing * grid.shape for grid in grids], axis=0)
-    spec: UNetSpec | SwinSpec
     if network == "unet":
         spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan)
         wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels)
         spec = _unet(wanted, spacing, capacity.widths)
+        divisor = np.prod(spec.arguments["strides"], axis=0)
     else:
         # Swin UNETR halves every axis five times, so an axis with fewer than 32 voxels is interpolated up to 32.
         coarsest = extent / 32
         spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan, coarsest)
         wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels, 32)
-        spec = SwinSpec(width=capacity.widths[0])
-    patch = np.maximum(np.round(np.divide(wanted, spec.divisor)), 1).astype(int) * spec.divisor
-    if (patch == spec.divisor).all():  # Normalisation needs more than one voxel in the bottleneck.
+        spec = NetworkSpec(name="SwinUNETR", arguments={"feature_size": capacity.widths[0]})
+        divisor = np.full(3, 32)
+    patch = np.maximum(np.round(np.divide(wanted, divisor)), 1).astype(int) * divisor
+    if (patch == divisor).all():  # Normalisation needs more than one voxel in the bottleneck.
         patch[-1] *= 2
     return ModelCard(
         network=spec,
-        preprocessing=Preprocessing(axes=axes, spacing=spacing.round(4).tolist()),
+        preprocessing=Preprocessing(orientation=axes, pipeline=Resizing(tuple(spacing.round(4).tolist()))),
         patch=patch.tolist(),
-        classes=tuple(classes),
-        source_classes=tuple(classes),
+        # Batch norm does not depend on the tile, so the U-Net may take a whole scan at once.
+        tiling=Tiling(centred=False, multiple=divisor.tolist() if network == "unet" else None),
+        inputs=inputs,
+        **one_channel_each(tuple(classes)),
     )
 
 
@@ -91,7 +102,7 @@ def _patch(shape: np.ndarray, spacing: np.ndarray, voxels: int, shortest: int = 
     return tuple(patch)
 
 
-def _unet(patch: Sequence[int], spacing: np.ndarray, widths: Sequence[int]) -> UNetSpec:
+def _unet(patch: Sequence[int], spacing: np.ndarray, widths: Sequence[int]) -> NetworkSpec:
     """An axis is convolved once its spacing is within twice the finest, and halved while it also has room."""
     size, kernels, strides = np.array(patch, float), [], [np.ones(3, int)]
     for level in range(len(widths)):
@@ -103,6 +114,9 @@ def _unet(patch: Sequence[int], spacing: np.ndarray, widths: Sequence[int]) -> U
             break
         strides.append(stride)
         size, spacing = size / stride, spacing * stride
-    return UNetSpec(
-        kernels=np.array(kernels).tolist(), strides=np.array(strides).tolist(), widths=widths[: len(kernels)]
+    steps = np.array(strides).tolist()
+    shape = {"kernel_size": np.array(kernels).tolist(), "strides": steps, "upsample_kernel_size": steps[1:]}
+    return NetworkSpec(
+        name="DynUNet",
+        arguments={"spatial_dims": 3, **shape, "filters": list(widths[: len(kernels)]), "norm_name": "batch"},
     )

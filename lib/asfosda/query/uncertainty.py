@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asfosda.inference.tiling import predict
+from asfosda.inference.prediction import predict
 from asfosda.inference.views import View
 from asfosda.models.card import ModelCard
 from asfosda.models.model import Model

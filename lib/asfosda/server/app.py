@@ -3,12 +3,15 @@
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Callable
+from functools import cache
 from importlib.metadata import version
 from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from typing import Any, NoReturn
 
-from filelock import Timeout
+from filelock import FileLock, Timeout
 from monailabel.interfaces.app import MONAILabelApp
 
 from asfosda.campaign import Campaign
@@ -20,6 +23,7 @@ from asfosda.server.api import install
 from asfosda.server.datastore import CampaignDatastore
 from asfosda.server.supervisor import Supervisor
 from asfosda.server.tasks import MODEL, SCORING, Infer, Query, Scoring, Trainer, segment_batch
+from asfosda.store.workspace import locate
 
 logger = logging.getLogger(__name__)
 
@@ -59,16 +63,14 @@ class AsfosdaApp(MONAILabelApp):
     def on_init_complete(self) -> None:
         """Called in the server alone, before it takes requests."""
         workspace = self.campaign.workspace
-        self._only_server = workspace.lock("server")
-        try:
-            self._only_server.acquire(timeout=2)
-        except Timeout:
-            _refuse(f"Another server is already running on {workspace.folder}. Stop it first.")
+        workspace.uploads.mkdir(exist_ok=True)
+        tempfile.tempdir = str(workspace.uploads)  # Where large uploads are spooled.
         log = RotatingFileHandler(workspace.log_file, maxBytes=10_000_000, backupCount=3, encoding="utf-8")
         log.setFormatter(logging.Formatter("[%(asctime)s] [%(levelname)s] %(message)s"))
         logging.getLogger("asfosda").addHandler(log)
         logger.info(describe_classes(class_groups(workspace)))
-        for problem in self.campaign.status()["problems"]:
+        status = self.campaign.status()
+        for problem in (*status["warnings"], *status["problems"]):
             logger.warning(problem)
         supervisor = Supervisor(self.campaign)
         install(self, self.campaign, supervisor)
@@ -77,11 +79,29 @@ class AsfosdaApp(MONAILabelApp):
 
 def _start(studies: str, conf: dict[str, str]) -> Campaign:
     if "://" in studies:
-        _refuse("--studies is a URL, and ASFOSDA reads scans from a folder. Export them as NIfTI or NRRD.")
+        _refuse("--studies is a URL, and ASFOSDA reads scans from a folder. Export the series to one.")
     try:
-        return Campaign.init(studies, **conf)
+        # The lock comes first where it can, so that a start that is refused changes no setting.
+        given = conf.get("workspace")
+        folder = locate(Path(studies), Path(given) if given else None)
+        if folder.is_dir():
+            _be_only_server(folder)
+        campaign = Campaign.init(studies, **conf)
+        _be_only_server(campaign.workspace.folder)
+        return campaign
     except (AsfosdaError, OSError) as error:
         _refuse(str(error))
+
+
+@cache
+def _be_only_server(folder: Path) -> FileLock:
+    """The cache keeps the lock, and so holds it, for as long as the process lives."""
+    lock = FileLock(folder / "server.lock")
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        _refuse(f"Another server is already running on {folder}. Stop it first.")
+    return lock
 
 
 def _join(studies: str, conf: dict[str, str]) -> Campaign:

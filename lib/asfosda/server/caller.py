@@ -19,7 +19,7 @@ CALLER: ContextVar[Caller] = ContextVar("caller", default=SERVER)
 def caller_name(client_id: object = None) -> str:
     """For the history. A viewer's `client_id` is whatever its user typed, so it only ever adds to the name."""
     name = CALLER.get().name
-    return f"{name} ({str(client_id)[:100]})" if client_id else name
+    return f"{name} ({str(client_id)[:100].encode(errors='replace').decode()})" if client_id else name
 
 
 def acting(campaign: Campaign, client_id: object = None) -> Campaign:

@@ -10,9 +10,10 @@ from monailabel.interfaces.datastore import Datastore
 
 from asfosda.campaign import Campaign, cases, labeling, picking
 from asfosda.campaign.label_index import DRAFT, FINAL, final_labels
+from asfosda.campaign.viewing import viewer_file
 from asfosda.errors import AsfosdaError
 from asfosda.server.caller import acting, caller_name
-from asfosda.volumes.formats import extension
+from asfosda.volumes.formats import extension, scan_files
 
 
 class CampaignDatastore(Datastore):
@@ -49,7 +50,11 @@ class CampaignDatastore(Datastore):
 
     def datalist(self) -> list[dict[str, Any]]:
         return [
-            {"image": self.get_image_uri(case), "label": self.get_label_uri(case, FINAL), "label_info": row["info"]}
+            {
+                "image": str(cases.scan_path(self.workspace, case)),
+                "label": self.get_label_uri(case, FINAL),
+                "label_info": row["info"],
+            }
             for case, row in final_labels(self.workspace).items()
         ]
 
@@ -58,7 +63,8 @@ class CampaignDatastore(Datastore):
         path = self.workspace.uploads / f"dataset-{uuid.uuid4().hex}.zip"
         with zipfile.ZipFile(path, "w") as archive:
             for case_id in self.get_labeled_images()[: limit_cases or None]:
-                for file in (Path(self.get_image_uri(case_id)), Path(self.get_label_uri(case_id, FINAL))):
+                scan = scan_files(cases.scan_path(self.workspace, case_id), self.workspace.channels)
+                for file in (*scan, *scan_files(Path(self.get_label_uri(case_id, FINAL)))):
                     archive.write(file, file.relative_to(self.workspace.studies))
         return str(path)
 
@@ -76,7 +82,7 @@ class CampaignDatastore(Datastore):
         return io.BytesIO(Path(self.get_image_uri(image_id)).read_bytes())
 
     def get_image_uri(self, image_id: str) -> str:
-        return str(cases.scan_path(self.workspace, image_id))
+        return str(viewer_file(self.workspace, image_id)[0])
 
     def get_image_info(self, image_id: str) -> dict[str, Any]:
         case = cases.get_case(self.workspace, image_id)

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from urllib.parse import quote, urlsplit
 
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, RedirectResponse, Response
@@ -44,7 +45,7 @@ class Guard:
             await _exchange_for_cookie(request, key)(scope, receive, send)
             return
         CALLER.set(caller)
-        await self._app(scope, _limited(receive, limit), send)
+        await self._app(scope, _limited(receive, limit), _keeping_key(send, key) if key else send)
 
     def _admit(self, request: HTTPConnection, key: str | None) -> tuple[Caller, float]:
         settings = self._workspace.settings
@@ -102,6 +103,20 @@ def _take_key_from_path(scope: Scope) -> str | None:
         scope["path"] = root + (match.string[match.end() :] or "/")
         scope["raw_path"] = quote(scope["path"]).encode()
     return match[1] if match else None
+
+
+def _keeping_key(send: Send, key: str) -> Send:
+    """A redirect, as from /info to /info/, must lead back under the key."""
+
+    async def with_key(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            if location := headers.get("location"):
+                target = urlsplit(location)
+                headers["location"] = target._replace(path=f"/key/{key}{target.path}").geturl()
+        await send(message)
+
+    return with_key
 
 
 def _exchange_for_cookie(request: HTTPConnection, key: str) -> Response:

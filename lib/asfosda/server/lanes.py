@@ -7,9 +7,11 @@ last lines of output, hangs on output that is not UTF-8, cannot cancel what is q
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable
@@ -26,6 +28,8 @@ RESULT_PREFIX = "asfosda result: "
 ERROR_PREFIX = "error: "
 KEPT_TASKS = 100
 KEPT_LINES = 20
+SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+SECONDS_BEFORE_RESUMING = 3
 
 
 def _timestamp() -> str:
@@ -134,6 +138,11 @@ class Lane:
             return "DONE"
         if task.stopping:
             return "STOPPED"
+        if -process.returncode in SHUTDOWN_SIGNALS:
+            # A service stop or Ctrl-C reaches the task before the server. That is no failure: if the server is still
+            # here in a moment the task goes on, and otherwise the next server takes it up.
+            time.sleep(SECONDS_BEFORE_RESUMING)
+            return self._run(task)
         task.error = task.error or f"The task ended with code {process.returncode}: {''.join(task.details[-1:])}"
         return "ERROR"
 

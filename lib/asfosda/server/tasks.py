@@ -17,14 +17,15 @@ from monailabel.interfaces.tasks.train import TrainTask
 from asfosda.campaign import Campaign, cases, versions
 from asfosda.campaign.duties import training_state
 from asfosda.campaign.trend import trend
+from asfosda.campaign.viewing import viewer_file
 from asfosda.errors import AsfosdaError
 from asfosda.progress import track
 from asfosda.query.strategies import DESCRIPTIONS
-from asfosda.server.caller import acting
+from asfosda.server.caller import CALLER, acting
 from asfosda.server.lanes import reported
 from asfosda.volumes.formats import extension
 from asfosda.volumes.masks import WRITABLE, write_mask
-from asfosda.volumes.reading import read_volume
+from asfosda.volumes.reading import read_scan
 
 MODEL = "asfosda"
 SCORING = "cdu"
@@ -43,7 +44,8 @@ class Infer(InferTask):
         return super().info() | {"labels": list(self.campaign.settings.labels)}
 
     def is_valid(self) -> bool:
-        return True
+        """With the source 'none', viewers are shown no model until the warm-up has made one."""
+        return self.campaign.workspace.has_model(versions.served_number(self.campaign.workspace))
 
     def get_path(self, validate: bool = True) -> str:
         return str(self.campaign.workspace.model_file(versions.served_number(self.campaign.workspace)))
@@ -55,7 +57,9 @@ class Infer(InferTask):
             raise AsfosdaError(f"result_extension cannot be {suffix!r}. Ask for one of {', '.join(WRITABLE)}.")
         version = None
         if isinstance(image, Path):
-            mask, version = segmenter.scan(read_volume(image, request.get("image_name")))
+            mask, version = segmenter.scan(
+                read_scan(image, self.campaign.workspace.channels, request.get("image_name"))
+            )
         elif request.get("saved_label", True) and (saved := segmenter.saved_work(image)):
             mask = saved
         else:
@@ -81,13 +85,21 @@ class Query(Strategy):
             pick = picks[0]
             try:
                 with cases.setting_aside(workspace, pick.id):
-                    digest = cases.scan_digest(workspace, pick.id)
-                    suffix = extension(cases.scan_path(workspace, pick.id).name)
+                    file, digest = viewer_file(workspace, pick.id)
             except AsfosdaError:
                 continue
             # Slicer reuses any file of this name in its cache, so the name changes with the content.
-            name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', pick.id)[-100:]}-{digest[:12]}{suffix}"
-            return {"id": pick.id, "name": name, "checksum": f"SHA256:{digest}", "reason": pick.reason, **pick.figures}
+            name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', pick.id)[-100:]}-{digest[:12]}{extension(file.name)}"
+            # Slicer opens `path` if it exists on its own machine. Elsewhere, that would be another file.
+            path = {"path": str(file)} if CALLER.get().is_local else {}
+            return {
+                "id": pick.id,
+                "name": name,
+                "checksum": f"SHA256:{digest}",
+                **path,
+                "reason": pick.reason,
+                **pick.figures,
+            }
         return {}
 
 

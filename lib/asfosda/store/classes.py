@@ -1,6 +1,7 @@
 """Class names: how they are listed and when two of them mean the same."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from asfosda.errors import AsfosdaError
@@ -11,7 +12,7 @@ BACKGROUND = "background"
 
 def class_key(name: str) -> str:
     """The form in which names are compared: `Left kidney`, `left-kidney` and `left_kidney` are one class."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def parse_classes(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -21,7 +22,7 @@ def parse_classes(names: str | Iterable[str]) -> tuple[str, ...]:
     except (AttributeError, TypeError):
         raise AsfosdaError(f"{names!r} is not a list of class names.") from None
     if not listed or not all(listed):
-        raise AsfosdaError(f"labels holds an empty class name: {names!r}. List the classes, as in liver,spleen.")
+        raise AsfosdaError(f"{names!r} has no class, or an empty class name. List them as in liver,spleen.")
     if len(listed) > MAX_CLASSES:
         raise AsfosdaError(f"labels lists {len(listed)} classes, and the limit is {MAX_CLASSES}.")
     seen: dict[str, str] = {}

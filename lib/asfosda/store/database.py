@@ -39,6 +39,7 @@ CREATE TABLE labels (
     path TEXT NOT NULL,
     stamp TEXT NOT NULL,
     digest TEXT,
+    scan TEXT,                           -- the digest of the scan that it was drawn on
     names JSON,                          -- the class of each value in the file
     complete JSON,                       -- the classes that the label speaks for
     contains JSON,                       -- the classes with at least one voxel

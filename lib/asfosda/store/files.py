@@ -56,3 +56,8 @@ def digest(path: Path) -> str:
 def stamp(status: os.stat_result) -> str:
     """Changes when a file is written, and costs no reading."""
     return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def written(stamp: str) -> int:
+    """The modification time in a stamp."""
+    return int(stamp.partition(":")[2] or 0)

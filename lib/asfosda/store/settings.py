@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from asfosda.errors import AsfosdaError
 from asfosda.store.classes import parse_classes
@@ -14,6 +14,16 @@ Preset = Literal["auto", "paper"]
 Steps = Annotated[int, Field(ge=1, le=10_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+
+
+def _axis_codes(value: Any) -> str:
+    codes = str(value).strip().upper()
+    if sorted(codes.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
+        raise ValueError("give the direction in which each axis of the files runs, such as RAS or LPS")
+    return codes
+
+
+Orientation = Annotated[str, BeforeValidator(_axis_codes)]
 
 
 class Options(BaseModel):
@@ -27,6 +37,8 @@ class Settings(Options):
 
     source: str
     labels: tuple[str, ...]
+    mapping: dict[str, str] = {}
+    orientation: Orientation | None = None
     recipe: Literal["default", "paper"] = "default"
     budget: str = "5%"
     seed: Seed = 0
@@ -51,6 +63,16 @@ class Settings(Options):
     def _classes(cls, value: Any) -> tuple[str, ...]:
         return parse_classes(value)
 
+    @field_validator("mapping", mode="before")
+    @classmethod
+    def _pairs(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        pairs = [[name.strip() for name in entry.split("=")] for entry in value.split(",") if entry.strip()]
+        if any(len(pair) != 2 or not all(pair) for pair in pairs) or len(dict(pairs)) < len(pairs):
+            raise ValueError("name each source class once, as in kidney_left=kidney,colon=background")
+        return dict(pairs)
+
     @field_validator("hosts", mode="before")
     @classmethod
     def _host_names(cls, value: Any) -> list[str]:
@@ -66,6 +88,10 @@ class Settings(Options):
         if not is_share and not re.fullmatch(r"[1-9]\d*", text):
             raise ValueError("give a number of labels, such as 6, or a share of the pool, such as 5%")
         return text
+
+    @property
+    def has_source(self) -> bool:
+        return self.source.strip().lower() != "none"
 
     def budget_of(self, cases: int) -> int:
         """The number of labels planned for a pool of `cases` scans, seed case included."""

@@ -1,11 +1,13 @@
 """Where a campaign keeps its state."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from filelock import FileLock
 
 from asfosda.errors import NotFoundError
 from asfosda.store.database import Database
+from asfosda.store.files import staged
 from asfosda.store.settings import Settings
 
 DEFAULT_FOLDER = ".asfosda"
@@ -28,6 +30,19 @@ class Workspace:
     @property
     def settings(self) -> Settings:
         return Settings.model_validate(self.db.get("settings"))
+
+    @property
+    def channels(self) -> int:
+        """How many channels each scan has."""
+        return self.db.get("channels")
+
+    def has_model(self, version: int) -> bool:
+        """False only for version 0 of a campaign with no source."""
+        return version > 0 or self.settings.has_source
+
+    def scratch(self, suffix: str) -> AbstractContextManager[Path]:
+        """A temporary file inside the workspace, so that patient data goes nowhere else."""
+        return staged(self.uploads / f"scratch{suffix}")
 
     def model_file(self, version: int) -> Path:
         return self.folder / "models" / f"v{version:04d}.safetensors"

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from asfosda.errors import NotFoundError, UnreadableError
-from asfosda.inference.segmentation import probabilities
+from asfosda.inference.segmentation import segment_image
 from asfosda.models.model import Model
 from asfosda.progress import track
-from asfosda.store.classes import without
+from asfosda.store.classes import values_in, without
 from asfosda.training.examples import Example
 from asfosda.training.fitting import Stage, fit
 from asfosda.volumes.metrics import dice
@@ -89,17 +89,18 @@ def unseen_classes(model: Model, labeled: Sequence[Example]) -> tuple[str, ...]:
 
 
 def _pseudo_labels(model: Model, images: Sequence[Image], folder: Path) -> list[Example]:
-    examples = []
+    # The model cannot predict a class that it has not met, so its background may hide one.
+    examples, silent = [], tuple(values_in(model.card.classes, model.card.untrained))
     for index, image in enumerate(track(images, "Pseudo-labels")):
         try:
-            examples.append(Example.create(image, _argmax(model, image), folder / f"pseudo-{index}.npy"))
+            examples.append(Example.create(image, _argmax(model, image), folder / f"pseudo-{index}.npy", silent))
         except (NotFoundError, UnreadableError):  # The scan went away during the run. The others are enough.
             continue
     return examples
 
 
 def _argmax(model: Model, image: Image) -> np.ndarray:
-    return probabilities(model, torch.from_numpy(image())).max(dim=0).indices.to(torch.uint8).cpu().numpy()
+    return segment_image(model, torch.from_numpy(image()))
 
 
 def _classes_in(model: Model, examples: Sequence[Example]) -> list[str]:
@@ -107,4 +108,9 @@ def _classes_in(model: Model, examples: Sequence[Example]) -> list[str]:
 
 
 def _mark_trained(model: Model, taught: Sequence[str]) -> None:
-    model.card = model.card.model_copy(update={"untrained": without(model.card.untrained, taught)})
+    """From here on the model is ours. A source's mirroring ends, because our training keeps left and right apart."""
+    card = model.card
+    tiling = card.tiling.model_copy(update={"mirror": ()})
+    model.card = card.model_copy(
+        update={"untrained": without(card.untrained, taught), "adapted": True, "tiling": tiling}
+    )

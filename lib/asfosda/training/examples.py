@@ -14,12 +14,14 @@ ANCHORS_PER_CLASS = 128
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A scan and its label or pseudo-label, both on the model's grid."""
+    """A scan, with its channels first, and its label or pseudo-label, both on the model's grid."""
 
     image: Callable[[], np.ndarray]
     label_file: Path
     anchors: dict[int, np.ndarray]
     """For each class in the label, the flat indices of some of its voxels. Patches are centred on them."""
+    spread: np.ndarray
+    """Each channel's standard deviation, which is the unit of intensity augmentation."""
     silent: tuple[int, ...] = ()
     """Classes that the label says nothing about: they may be hiding in its background."""
 
@@ -33,7 +35,7 @@ class Example:
         anchors = {
             value: rng.choice(np.flatnonzero(label == value), ANCHORS_PER_CLASS) for value in values_present(label)
         }
-        return cls(image, label_file, anchors, silent)
+        return cls(image, label_file, anchors, image().std(axis=(1, 2, 3), keepdims=True), silent)
 
     def label(self) -> np.ndarray:
         return np.load(self.label_file, mmap_mode="r")

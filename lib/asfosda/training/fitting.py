@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from asfosda.errors import AsfosdaError
+from asfosda.inference.deciding import merge
 from asfosda.models.hardware import autocast, training_dtype
 from asfosda.models.model import Model
 from asfosda.progress import track
@@ -49,18 +50,18 @@ def fit(
     on_step: Callable[[int], None] = lambda _: None,
 ) -> None:
     """Train `model` in place. Each step draws from its own seed, so a run resumed from `checkpoint` ends the same."""
-    module, device = model.network.module, model.device
+    module, device, dtype = model.network.module, model.device, training_dtype(model)
     head = set(model.network.head.parameters())
     body = [parameter for parameter in module.parameters() if parameter not in head]
     optimizer = torch.optim.AdamW([{"params": body}, {"params": [*model.network.head.parameters()]}], fused=True)
-    scaler = torch.amp.GradScaler(device.type, enabled=training_dtype(device, model.card) == torch.float16)
+    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
     first = _resume(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else 0
     saved = time.monotonic()
     module.train()
     for step in track(range(first, stage.steps), stage.name):
         for group, factor in zip(optimizer.param_groups, (1.0, stage.head_rate), strict=True):
             group["lr"] = factor * learning_rate(step, stage.steps)
-        loss = batch_loss(model, stage, np.random.default_rng([seed, step, *stage.name.encode()]))
+        loss = batch_loss(model, stage, dtype, np.random.default_rng([seed, step, *stage.name.encode()]))
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
@@ -78,7 +79,7 @@ def fit(
     module.eval()
 
 
-def batch_loss(model: Model, stage: Stage, rng: np.random.Generator) -> Tensor:
+def batch_loss(model: Model, stage: Stage, dtype: torch.dtype, rng: np.random.Generator) -> Tensor:
     share = BATCH_SIZE // len(stage.groups)
     examples = [group[index] for group in stage.groups for index in rng.integers(len(group), size=share)]
     # As in nnU-Net, a fixed part of each batch is centred on an organ. Which part is drawn, so no group is left out.
@@ -88,8 +89,10 @@ def batch_loss(model: Model, stage: Stage, rng: np.random.Generator) -> Tensor:
         for example, centred in zip(examples, on_foreground, strict=True)
     ]
     images, labels = (torch.stack(part) for part in zip(*patches, strict=True))
-    with autocast(model.device, training_dtype(model.device, model.card)):
-        logits = model.network.module(images[:, None].contiguous(memory_format=torch.channels_last_3d))
+    with autocast(model.device, dtype), torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+        torch.manual_seed(int(rng.integers(2**31)))  # For networks with dropout.
+        outputs = model.network.module(images.contiguous(memory_format=torch.channels_last_3d))
+    logits = merge(outputs.float(), model.card.channels, dim=1)
     parts = [slice(start, start + share) for start in range(0, len(examples), share)]
     losses = [segmentation_loss(logits[part], labels[part], [e.silent for e in examples[part]]) for part in parts]
     return torch.stack(losses).sum()

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from asfosda.inference.views import flippable_axes
 from asfosda.models.card import ModelCard
 from asfosda.training.examples import Example
-from asfosda.volumes.resampling import rotation_grid, sample_slices
+from asfosda.volumes.pipelines.resampling import rotation_grid, sample_slices
 
 WARP_CHANCE = 0.7
 MAX_DEGREES = 30.0
@@ -22,20 +21,24 @@ FLIP_CHANCE = 0.1
 def draw_patch(
     example: Example, card: ModelCard, rng: np.random.Generator, device: torch.device, *, on_foreground: bool
 ) -> tuple[Tensor, Tensor]:
-    """An image and a label, each shaped like the card's patch. Outside the scan, both are zero."""
-    image, label = example.image(), example.label()
+    """An image, with its channels first, and a label, both of the card's patch size. Outside the scan they are zero."""
+    # Rotation is within the slices, so the slice axis goes first until the patch is cut.
+    axis, aspect = card.preprocessing.slice_axis, card.preprocessing.aspect
+    order = [axis, *(other for other in range(3) if other != axis)]
+    image, label, patch = np.moveaxis(example.image(), axis + 1, 1), example.label(), np.take(card.patch, order)
     warped = rng.random() < WARP_CHANCE
     degrees, zoom = (rng.uniform(-MAX_DEGREES, MAX_DEGREES), MAX_ZOOM ** rng.uniform(-1, 1)) if warped else (0.0, 1.0)
-    aspect = card.preprocessing.aspect
-    box = _box_around(card.patch, degrees, zoom, aspect)
-    start = _patch_start(example, label.shape, card.patch, rng, on_foreground) - (box - card.patch) // 2
-    image_patch, label_patch = _crop(image, start, box, device), _crop(label, start, box, device)
+    box = _box_around(patch, degrees, zoom, aspect)
+    start = _patch_start(example, label.shape, card.patch, rng, on_foreground)[order] - (box - patch) // 2
+    image_patch, label_patch = _crop(image, start, box, device), _crop(label.transpose(order), start, box, device)
     if warped:
-        grid = rotation_grid(box[1:].tolist(), card.patch[1:], degrees=degrees, zoom=zoom, aspect=aspect, device=device)
+        plane = patch[1:].tolist()
+        grid = rotation_grid(box[1:].tolist(), plane, degrees=degrees, zoom=zoom, aspect=aspect, device=device)
         image_patch = sample_slices(image_patch, grid)
         label_patch = sample_slices(label_patch.float(), grid, mode="nearest")
-    flips = [axis for axis in flippable_axes(card) if rng.random() < FLIP_CHANCE]
-    return _vary_intensity(image_patch.flip(flips), rng), label_patch.flip(flips).long()
+    flips = [axis - 3 for axis in card.preprocessing.flippable_axes if rng.random() < FLIP_CHANCE]
+    image_patch, label_patch = (part.movedim(-3, axis - 3).flip(flips) for part in (image_patch, label_patch))
+    return _vary_intensity(image_patch, torch.from_numpy(example.spread).to(device), rng), label_patch.long()
 
 
 def _patch_start(
@@ -49,7 +52,7 @@ def _patch_start(
     return np.clip(np.array(np.unravel_index(anchor, shape)) - np.floor_divide(patch, 2), 0, room)
 
 
-def _box_around(patch: Sequence[int], degrees: float, zoom: float, aspect: float) -> np.ndarray:
+def _box_around(patch: np.ndarray, degrees: float, zoom: float, aspect: float) -> np.ndarray:
     """The shape of a box, centred on the patch, that holds it after rotation and zoom."""
     cos, sin = abs(math.cos(math.radians(degrees))) / zoom, abs(math.sin(math.radians(degrees))) / zoom
     needed = np.array([patch[0], cos * patch[1] + sin * patch[2] / aspect, cos * patch[2] + sin * patch[1] * aspect])
@@ -57,18 +60,20 @@ def _box_around(patch: Sequence[int], degrees: float, zoom: float, aspect: float
 
 
 def _crop(array: np.ndarray, start: np.ndarray, shape: np.ndarray, device: torch.device) -> Tensor:
-    low, high = np.maximum(start, 0), np.minimum(start + shape, array.shape)
-    inside = torch.from_numpy(np.array(array[tuple(map(slice, low, high))])).to(device)
+    low, high = np.maximum(start, 0), np.minimum(start + shape, array.shape[-3:])
+    inside = torch.from_numpy(np.array(array[(..., *map(slice, low, high))], order="C")).to(device)
     margins = np.column_stack([low - start, start + shape - high])
     return functional.pad(inside, margins[::-1].ravel().tolist())
 
 
-def _vary_intensity(image: Tensor, rng: np.random.Generator) -> Tensor:
+def _vary_intensity(image: Tensor, spread: Tensor, rng: np.random.Generator) -> Tensor:
     if rng.random() < 0.3:
         low, span = image.min(), (image.max() - image.min()).clamp(min=1e-6)
         image = ((image - low) / span) ** (1.5 ** rng.uniform(-1, 1)) * span + low
-    image = image * rng.uniform(0.75, 1.25) + rng.uniform(-0.2, 0.2)
+    image = image * rng.uniform(0.75, 1.25) + rng.uniform(-0.2, 0.2) * spread
     if rng.random() < 0.3:
         generator = torch.Generator(image.device).manual_seed(int(rng.integers(2**31)))
-        image = image + rng.uniform(0, 0.1) * torch.randn(image.shape, generator=generator, device=image.device)
+        image = image + rng.uniform(0, 0.1) * spread * torch.randn(
+            image.shape, generator=generator, device=image.device
+        )
     return image

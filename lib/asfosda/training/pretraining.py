@@ -1,6 +1,5 @@
 """Training a source model from a labelled data set."""
 
-import math
 import os
 import tempfile
 from collections.abc import Sequence
@@ -9,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from asfosda.errors import AsfosdaError
-from asfosda.models.card import ModelCard, NetworkName
+from asfosda.models.card import ModelCard, Provenance
 from asfosda.models.hardware import find_hardware
 from asfosda.models.model import Model, save_model
-from asfosda.models.planning import plan_model
+from asfosda.models.planning import NetworkName, plan_model
 from asfosda.progress import track
 from asfosda.store.classes import numbered, parse_classes, without
 from asfosda.store.settings import Device, Options, Preset, Seed, Steps, validated
@@ -21,9 +20,8 @@ from asfosda.training.fitting import Stage, fit
 from asfosda.training.steps import PAPER_SOURCE_EPOCHS, epoch_steps, plan_steps
 from asfosda.volumes.cache import ScanCache
 from asfosda.volumes.dataset import Dataset, read_dataset
-from asfosda.volumes.grid import Volume
 from asfosda.volumes.labels import read_label
-from asfosda.volumes.reading import read_grid
+from asfosda.volumes.reading import read_grid, read_scan
 
 
 class PretrainOptions(Options):
@@ -51,29 +49,28 @@ def pretrain(
     if out.is_dir() or not os.access(out.parent, os.W_OK):
         raise AsfosdaError(f"{out} cannot be written. Give the name of a file, such as source.safetensors.")
     hardware = find_hardware(chosen.device)
-    grids = [read_grid(image) for image, _ in data.training]
-    card = plan_model(grids, classes, chosen.network, hardware, chosen.preset)
-    if chosen.preset == "paper":
-        planned = epoch_steps(PAPER_SOURCE_EPOCHS, len(grids))
-    else:
-        planned = plan_steps(card, hardware, sum(math.prod(card.preprocessing.shape(grid)) for grid in grids))
-    model = Model.untrained(card, chosen.seed).to(hardware.device)
+    grids = [read_grid(image, channels=data.channels) for image, _ in data.training]
+    card = plan_model(grids, classes, chosen.network, hardware, chosen.preset, data.channels)
+    source = Provenance(kind="data set", name=Path(dataset).resolve().name, licence=data.licence)
+    model = Model.untrained(card.model_copy(update={"source": source}), chosen.seed).to(hardware.device)
     with tempfile.TemporaryDirectory(prefix="asfosda-") as folder:
         examples = _examples(data, card, Path(folder))
+        if chosen.preset == "paper":
+            planned = epoch_steps(PAPER_SOURCE_EPOCHS, len(examples))
+        else:
+            planned = plan_steps(card, hardware, sum(example.label().size for example in examples))
         fit(model, Stage("Pretraining", [examples], chosen.steps or planned), seed=chosen.seed)
     save_model(model, out)
     return out
 
 
 def _examples(data: Dataset, card: ModelCard, folder: Path) -> list[Example]:
-    examples, cache = [], ScanCache(folder / "scans", card.preprocessing)
+    examples, cache = [], ScanCache(folder / "scans", card.preprocessing, card.inputs)
     for index, (image, label_file) in enumerate(track(data.training, "Reading")):
-        grid = read_grid(image)
-        label = read_label(label_file, grid, card.classes, names=data.names, drop_others=True)
-        scan = partial(cache.load, image, str(index))
-        scan()
-        resampled = card.preprocessing.label(Volume(label.array, grid.affine)).numpy()
-        examples.append(Example.create(scan, resampled, folder / f"label-{index}.npy"))
+        scan = read_scan(image, card.inputs)
+        label = read_label(label_file, scan.grid, card.classes, names=data.names, drop_others=True)
+        resampled = card.preprocessing.prepare(scan).label(label.array)
+        examples.append(Example.create(partial(cache.load, image, str(index)), resampled, folder / f"{index}.npy"))
     found = {value for example in examples for value in example.anchors}
     if absent := [name for value, name in enumerate(card.classes, start=1) if value not in found]:
         raise AsfosdaError(f"No training label holds {', '.join(absent)}. Leave it out with --labels.")

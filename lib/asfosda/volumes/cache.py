@@ -10,15 +10,18 @@ import numpy as np
 
 from asfosda.store.files import staged
 from asfosda.volumes.preprocessing import Preprocessing
-from asfosda.volumes.reading import read_volume
+from asfosda.volumes.reading import read_scan
 
 
 class ScanCache:
     """Scans on a model's grid, keyed by content and preprocessing. The folder may be deleted at any time."""
 
-    def __init__(self, folder: Path, preprocessing: Preprocessing, limit_bytes: float = math.inf) -> None:
+    def __init__(
+        self, folder: Path, preprocessing: Preprocessing, channels: int, limit_bytes: float = math.inf
+    ) -> None:
         self.folder = folder
         self.preprocessing = preprocessing
+        self.channels = channels
         self.limit_bytes = limit_bytes
         self._used = 0
         with suppress(OSError):
@@ -30,7 +33,7 @@ class ScanCache:
         with suppress(OSError, ValueError, EOFError):
             os.utime(file)
             return np.load(file, mmap_mode="c")
-        array = self.preprocessing.image(read_volume(path)).numpy()
+        array = self.preprocessing.prepare(read_scan(path, self.channels)).image.numpy()
         if array.nbytes < self.limit_bytes:
             with suppress(OSError):  # On a full disk, the work goes on without the cache.
                 self._store(array, file)

@@ -1,4 +1,4 @@
-"""Labelled data sets in the layout of the Medical Segmentation Decathlon."""
+"""Labelled data sets in the layout of the Medical Segmentation Decathlon or of nnU-Net."""
 
 import json
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 from asfosda.errors import AsfosdaError, NotFoundError, one_line
 from asfosda.store.classes import parse_classes
-from asfosda.volumes.formats import find_volumes, stem
+from asfosda.volumes.formats import find_scans, find_volumes, stem, without_channel
 
 DESCRIPTION = "dataset.json"
 
@@ -18,31 +18,40 @@ class Dataset:
     """The class of each foreground value."""
     training: list[tuple[Path, Path]]
     """Scans with their labels."""
+    channels: int
+    licence: str | None
 
 
 def read_dataset(folder: Path) -> Dataset:
     """The cases that `dataset.json` lists for training or, if it lists none, all of `imagesTr`."""
-    description = _description(folder)
+    description = read_json(folder / DESCRIPTION)
     names = class_names(folder)
+    channels = channel_count(description)
     try:
         pairs = [(folder / case["image"], folder / case["label"]) for case in description.get("training", [])]
     except (KeyError, TypeError):
         raise AsfosdaError(f"{folder / DESCRIPTION}: each entry of 'training' needs an image and a label.") from None
-    if not pairs:
+    if not pairs or not pairs[0][0].exists():  # nnU-Net's first version lists scans without their _0000.
         labels = {stem(name): name for name in find_volumes(folder / "labelsTr")}
-        images = find_volumes(folder / "imagesTr")
-        pairs = [(folder / "imagesTr" / name, folder / "labelsTr" / labels.get(stem(name), name)) for name in images]
+        pairs = []
+        for name in find_scans(folder / "imagesTr", channels):
+            label = labels.get(stem(name)) or labels.get(without_channel(stem(name)), name)
+            pairs.append((folder / "imagesTr" / name, folder / "labelsTr" / label))
     if not pairs:
         raise AsfosdaError(f"{folder} has no training cases. Put scans in imagesTr and their labels in labelsTr.")
-    missing = [str(path) for pair in pairs for path in pair if not path.is_file()]
+    missing = [str(path) for pair in pairs for path in pair if not path.exists()]
     if missing:
         raise NotFoundError(f"{folder} lacks {len(missing)} of its files: {', '.join(missing[:10])}.")
-    return Dataset(names, pairs)
+    return Dataset(names, pairs, channels, stated_licence(description))
 
 
 def class_names(folder: Path) -> dict[int, str]:
     """The foreground classes of `dataset.json`, which lists them as value: name or as name: value."""
-    labels = _description(folder).get("labels")
+    labels = read_json(folder / DESCRIPTION).get("labels")
+    if isinstance(labels, dict) and ("ignore" in labels or any(isinstance(value, list) for value in labels.values())):
+        raise AsfosdaError(
+            f"{folder / DESCRIPTION} has overlapping regions or an ignore label, which are not supported."
+        )
     try:
         pairs = [pair if pair[0].strip().isdigit() else pair[::-1] for pair in labels.items()]  # type: ignore[union-attr]
         names = dict(sorted((int(value), name.strip()) for value, name in pairs if int(value) != 0))
@@ -54,10 +63,19 @@ def class_names(folder: Path) -> dict[int, str]:
     return names
 
 
-def _description(folder: Path) -> dict[str, Any]:
-    path = folder / DESCRIPTION
+def channel_count(description: dict[str, Any]) -> int:
+    named = description.get("channel_names") or description.get("modality")
+    return len(named) if isinstance(named, dict | list) else 1
+
+
+def stated_licence(description: dict[str, Any]) -> str | None:
+    stated = description.get("licence") or description.get("license")
+    return str(stated) if stated else None
+
+
+def read_json(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise NotFoundError(f"{path} does not exist. A data set has {DESCRIPTION}, imagesTr and labelsTr.")
+        raise NotFoundError(f"{path} does not exist.")
     try:
         return dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:

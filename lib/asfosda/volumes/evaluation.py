@@ -10,7 +10,7 @@ from asfosda.errors import AsfosdaError, NotFoundError
 from asfosda.progress import track
 from asfosda.store.classes import among, parse_classes, without
 from asfosda.volumes.dataset import DESCRIPTION, class_names
-from asfosda.volumes.formats import find_volumes, stem
+from asfosda.volumes.formats import find_volumes, stem, without_channel
 from asfosda.volumes.labels import Names, by_position, own_names, read_label
 from asfosda.volumes.masks import read_notes
 from asfosda.volumes.metrics import dice, hausdorff95
@@ -62,6 +62,7 @@ def _pairs(predictions: Path, truth: Path) -> dict[str, tuple[Path, Path]]:
         {stem(path.name): path} if path.is_file() else {stem(name): path / name for name in find_volumes(path)}
         for path in (predictions, truth)
     )
+    predicted = {without_channel(case): path for case, path in predicted.items()} | predicted
     if predictions.is_file():
         true = {case: path for case, path in true.items() if case in predicted}
     if not true:
@@ -77,7 +78,7 @@ def _dataset_names(truth: Path) -> dict[int, str] | None:
 
 
 def _measure(pair: tuple[Path, Path], classes: Sequence[str], *defaults: Names) -> dict[str, dict[str, Any]]:
-    grid = read_grid(pair[1], str(pair[1]), layers=True)
+    grid = read_grid(pair[1], str(pair[1]))
     predicted, true = (
         read_label(path, grid, classes, names=own_names(path) or names, name=str(path)).array
         for path, names in zip(pair, defaults, strict=True)

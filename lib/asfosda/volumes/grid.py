@@ -2,40 +2,70 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from nibabel import affines, orientations
 
 # Headers hold float32 or rounded text, so equal grids differ a little. In voxels:
 TOLERANCE = 0.05
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class NiftiPlacement:
+    """How a NIfTI scan is placed. A mask that copies it lies on the scan in every tool, whichever form that reads."""
+
+    fields: dict[str, Any]
+    other_affine: np.ndarray
+    """The form that the grid does not follow, where the qform and the sform differ."""
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     shape: tuple[int, ...]
     affine: np.ndarray
+    placement: NiftiPlacement | None = None
 
     @property
     def spacing(self) -> np.ndarray:
         return affines.voxel_sizes(self.affine)
 
+    @property
+    def orientation(self) -> str:
+        return "".join(orientations.aff2axcodes(self.affine))
+
+    def holding(self, array: np.ndarray) -> "Volume":
+        return Volume(array, self.affine, self.placement)
+
     def __str__(self) -> str:
         spacing = " x ".join(f"{size:.4g}" for size in self.spacing)
         origin = ", ".join(f"{position:.5g}" for position in self.affine[:3, 3])
-        axes = "".join(orientations.aff2axcodes(self.affine))
-        return f"{' x '.join(map(str, self.shape))} voxels of {spacing} mm, {axes}, origin ({origin})"
+        return f"{' x '.join(map(str, self.shape))} voxels of {spacing} mm, {self.orientation}, origin ({origin})"
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """A scan or a mask."""
+    """A mask, or a scan, which may have its channels as a first axis."""
 
     array: np.ndarray
     affine: np.ndarray
+    placement: NiftiPlacement | None = None
 
     @property
     def grid(self) -> Grid:
-        return Grid(self.array.shape, self.affine)
+        return Grid(self.array.shape[-3:], self.affine, self.placement)
+
+
+def itk_affine(header: Any) -> np.ndarray:
+    """The affine of a SimpleITK image or reader, whose world is LPS."""
+    dimensions = header.GetDimension()
+    kept = min(dimensions, 3)
+    affine = np.eye(4)
+    steps = np.reshape(header.GetDirection(), (dimensions, dimensions)) * header.GetSpacing()
+    affine[:kept, :kept] = steps[:kept, :kept]
+    affine[:kept, 3] = header.GetOrigin()[:kept]
+    return LPS_TO_RAS @ affine
 
 
 def turn_to(grid: Grid, axes: str) -> np.ndarray:

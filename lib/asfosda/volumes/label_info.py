@@ -29,12 +29,13 @@ def names_from_label_info(label_info: Any, voxels: np.ndarray, classes: Sequence
         return by_idx
     if not values <= set(by_idx) or all(by_idx[value] == by_position[value] for value in values):
         return by_position
-    if not without(classes, list(by_idx.values())):  # Slicer sends every class, touched or not.
+    # Slicer sends every class, touched or not, and a background segment before them shifts all alike.
+    if not without(classes, list(by_idx.values())) and indices[-1] - indices[0] == len(indices) - 1:
         return by_position
     value = min(value for value in values if by_idx[value] != by_position[value])
     raise AsfosdaError(
         f"label_info is ambiguous: value {value} is {by_idx[value]!r} by its idx, but {by_position[value]!r} by its "
-        "position, which is how Slicer numbers segments. List every class, or submit a .seg.nrrd."
+        "position, which is how Slicer numbers segments. Number the classes 1..n, or submit a .seg.nrrd."
     )
 
 
@@ -43,7 +44,7 @@ def _by_idx(label_info: Any) -> dict[int, str]:
         entries = [(entry.get("idx"), entry["name"].strip()) for entry in label_info]
         entries = [(idx, name) for idx, name in entries if idx or class_key(name) != BACKGROUND]
         names = {position if idx is None else int(idx): name for position, (idx, name) in enumerate(entries, start=1)}
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         raise AsfosdaError('label_info must be a list such as [{"name": "liver", "idx": 1}].') from None
     if len(names) < len(entries) or min(names, default=1) < 1:
         raise AsfosdaError("label_info repeats an idx, or gives a class an idx below 1. Give each class its own.")

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nibabel.affines import from_matvec
 
 from asfosda.errors import AsfosdaError
 from asfosda.store.classes import MAX_CLASSES, class_key, numbered, values_in
 from asfosda.volumes.grid import Grid, Volume, place
 from asfosda.volumes.label_info import NOT_CLASSES, names_from_label_info
-from asfosda.volumes.masks import read_notes
+from asfosda.volumes.masks import read_label_table, read_notes
 from asfosda.volumes.reading import is_nifti, itk_reader, read_grid, read_layers, reading
 
 Names = Mapping[int, str]
@@ -47,8 +48,8 @@ def values_present(array: np.ndarray) -> list[int]:
 
 
 def own_names(path: Path, name: str | None = None) -> dict[int, str]:
-    """The class names that a file carries itself, if any."""
-    return by_position(read_notes(path, name).get("classes", []))
+    """The class names that a NIfTI file carries itself: in our note, or in the label table of TotalSegmentator."""
+    return by_position(read_notes(path, name).get("classes", [])) or read_label_table(path, name)
 
 
 def read_label(
@@ -64,12 +65,12 @@ def read_label(
     """Read the label of a scan with `grid`.
 
     Values are named by the first of these that exists: Slicer's segment list in the file, a client's `label_info`,
-    `names`, our own note in the file, `classes` in order. A named class outside `classes` is an error, or background
+    `names`, the names in a NIfTI header, `classes` in order. A named class outside `classes` is an error, or background
     with `drop_others`. Errors call the file `name`.
     """
     name = name or path.name
     segments = _slicer_segments(path, name)
-    own_grid = read_grid(path, name, layers=bool(segments))
+    own_grid = read_grid(path, name, channels=None if segments else 1)
     layers = read_layers(path, own_grid, name)
     if label_info and not segments:
         names = names_from_label_info(label_info, layers[0], classes)
@@ -79,7 +80,9 @@ def read_label(
         values = _renumber(layer, named.get(index, {}), classes, drop_others, name)
         _refuse_overlap(merged, values, classes, name)
         np.maximum(merged, values, out=merged)
-    array = place(Volume(merged, own_grid.affine), grid, partial=bool(segments))
+    array = _segments_on(own_grid.holding(merged), grid) if segments else place(own_grid.holding(merged), grid)
+    if array is None and grid.placement:  # A tool that reads the scan's other form.
+        array = place(own_grid.holding(merged), Grid(grid.shape, grid.placement.other_affine))
     if array is None:
         raise AsfosdaError(
             f"{name} is on another grid than its scan: it has {own_grid}, and the scan has {grid}. "
@@ -88,9 +91,19 @@ def read_label(
     return Label(array, by_position([n for layer in named.values() for n in layer.values()]) if segments else named[0])
 
 
+def _segments_on(segments: Volume, grid: Grid) -> np.ndarray | None:
+    """Slicer's extent is arbitrary: cropped, wider than the scan, or one voxel when nothing is drawn."""
+    if not segments.array.any():
+        return np.zeros(grid.shape, np.uint8)
+    drawn = [np.flatnonzero(segments.array.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    box = segments.array[tuple(slice(indices[0], indices[-1] + 1) for indices in drawn)]
+    affine = segments.affine @ from_matvec(np.eye(3), [indices[0] for indices in drawn])
+    return place(Volume(box, affine), grid, partial=True)
+
+
 def _slicer_segments(path: Path, name: str) -> dict[int, dict[int, str]]:
     """The names by layer and value in a segmentation saved by Slicer, whatever its extension says."""
-    if is_nifti(path):
+    if is_nifti(path) or path.is_dir():
         return {}
     layers: dict[int, dict[int, str]] = {}
     with reading(path, name):
@@ -108,7 +121,7 @@ def _renumber(layer: np.ndarray, names: Names, classes: Sequence[str], drop_othe
     result = np.zeros(layer.shape, np.uint8, order="F")
     foreground = layer != 0
     found, position = np.unique(layer[foreground], return_inverse=True)
-    whole: np.ndarray = np.round(found)
+    whole = np.rint(found.astype(float))
     fractions = found[~(np.abs(found - whole) < 1e-3)]
     if len(fractions) or len(found) > 4 * MAX_CLASSES:
         example = f"{fractions[0]:g}" if len(fractions) else f"{len(found)} different values"

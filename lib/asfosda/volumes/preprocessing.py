@@ -1,50 +1,84 @@
 """From a scan's own grid to a model's, and back."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+from asfosda.store.settings import Orientation
 from asfosda.volumes.grid import Grid, Volume, from_axes, to_axes, turned
 from asfosda.volumes.labels import values_present
-from asfosda.volumes.resampling import resize, resized_argmax
+from asfosda.volumes.pipelines.nnunet import NnUNet
+from asfosda.volumes.pipelines.prepared import Prepared
+from asfosda.volumes.pipelines.resampling import resized_argmax
+from asfosda.volumes.pipelines.resizing import Resizing
+from asfosda.volumes.pipelines.transforms import Transforms
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedScan:
+    prepared: Prepared
+    grid: Grid
+    orientation: str
+
+    @property
+    def image(self) -> Tensor:
+        return self.prepared.image
+
+    def label(self, label: np.ndarray) -> np.ndarray:
+        """Each voxel gets the class that covers most of it. Nearest neighbours would shift the label."""
+        array = np.array(to_axes(label, self.grid, self.orientation), order="C")
+        channels = ((value, torch.from_numpy(array == value).float()) for value in [0, *values_present(array)])
+        return resized_argmax(channels, self.prepared.to_model).numpy()
+
+    def on_scan(self, mask: Tensor) -> Volume:
+        """A mask that the pipeline has restored, in the scan's own axis order."""
+        return self.grid.holding(from_axes(mask.cpu().numpy(), self.grid, self.orientation))
 
 
 class Preprocessing(BaseModel):
-    """What a model expects of its input. The slices are along the first axis, which has the largest spacing."""
+    """What a model expects of its input."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    axes: Annotated[str, Field(pattern="^(SAR|ASR|RSA)$")]
-    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
-    intensity: Literal["zscore"] = "zscore"
+    orientation: Orientation | None
+    """Scans are turned to this before the pipeline. With None they go in as stored, whichever way that is."""
+    pipeline: Annotated[Resizing | NnUNet | Transforms, Field(discriminator="kind")]
+
+    @property
+    def axes(self) -> str:
+        """Where the network's axes point."""
+        if self.orientation is None:
+            raise ValueError("This model's orientation has not been settled.")
+        return self.pipeline.axes(self.orientation)
+
+    @property
+    def slice_axis(self) -> int:
+        """The axis that rotations turn about: head to foot, unless the spacing is clearly thickest along another."""
+        spacing = self.pipeline.spacing
+        axial = next(axis for axis, code in enumerate(self.axes) if code in "SI")
+        return axial if max(spacing) < 1.5 * spacing[axial] else int(np.argmax(spacing))
 
     @property
     def aspect(self) -> float:
-        return self.spacing[1] / self.spacing[2]
+        """Within the slices, the spacing of the rows over that of the columns."""
+        rows, columns = np.delete(self.pipeline.spacing, self.slice_axis)
+        return float(rows / columns)
 
-    def shape(self, grid: Grid) -> tuple[int, ...]:
-        """The shape that a scan has for the model."""
-        own = turned(grid, self.axes)
-        return tuple(max(1, round(size)) for size in own.spacing * own.shape / self.spacing)
+    @property
+    def flippable_axes(self) -> tuple[int, ...]:
+        """Never left and right: mirrored, a left kidney looks like a right one, whatever the classes are called."""
+        return tuple(axis for axis, code in enumerate(self.axes) if code not in "LR")
 
-    def image(self, scan: Volume) -> Tensor:
-        array = torch.from_numpy(np.array(to_axes(scan.array, scan.grid, self.axes), np.float32, order="C"))
-        if not array.sum().isfinite():
-            finite = array.isfinite()
-            array[~finite] = array[finite].min() if finite.any() else 0.0
-        array = resize(array, self.shape(scan.grid))
-        return (array - array.mean()) / array.std(correction=0).clamp(min=1e-30)
-
-    def label(self, label: Volume) -> Tensor:
-        """Each voxel gets the class that covers most of it. Nearest neighbours would shift the label instead."""
-        array = np.array(to_axes(label.array, label.grid, self.axes), order="C")
-        channels = ((value, torch.from_numpy(array == value).float()) for value in [0, *values_present(array)])
-        return resized_argmax(channels, self.shape(label.grid))
-
-    def mask(self, probabilities: Tensor, grid: Grid) -> np.ndarray:
-        """The most probable channel of each voxel of `grid`, from probabilities shaped (channels, *shape(grid))."""
-        winners = resized_argmax(enumerate(probabilities), turned(grid, self.axes).shape)
-        return from_axes(winners.cpu().numpy(), grid, self.axes)
+    def prepare(self, scan: Volume) -> PreparedScan:
+        """`scan` has its channels first, or only three axes."""
+        grid = scan.grid
+        orientation = self.orientation or grid.orientation
+        channels = scan.array if scan.array.ndim == 4 else scan.array[None]
+        array = np.array([to_axes(channel, grid, orientation) for channel in channels], np.float32, order="C")
+        return PreparedScan(
+            self.pipeline.prepare(torch.from_numpy(array), turned(grid, orientation).affine), grid, orientation
+        )

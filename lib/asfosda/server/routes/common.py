@@ -47,12 +47,9 @@ def named_task(tasks: dict[str, Any], name: str, kind: str) -> Any:
 
 def parse_params(text: str) -> dict[str, Any]:
     """The JSON object that MONAI Label clients send as a form field."""
-
-    def refuse(constant: str) -> None:
-        raise ValueError(constant)
-
     try:
-        params = json.loads(text or "{}", parse_constant=refuse)
+        params = json.loads(text or "{}")
+        json.dumps(params, allow_nan=False, ensure_ascii=False).encode()  # What is stored must go out as JSON again.
     except (ValueError, RecursionError):
         params = None
     if not isinstance(params, dict):
@@ -69,7 +66,7 @@ def upload_name(upload: UploadFile) -> str:
 def received(workspace: Workspace, upload: UploadFile) -> Iterator[Path]:
     """The upload as a file in the workspace, under a name of ours, until the block ends."""
     name = upload_name(upload)
-    if not extension(name):
+    if extension(name) not in EXTENSIONS:
         raise AsfosdaError(f"{name} is not in a supported format. Save it as one of {', '.join(EXTENSIONS)}.")
     workspace.uploads.mkdir(exist_ok=True)
     path = workspace.uploads / f"upload-{uuid.uuid4().hex}{extension(name)}"

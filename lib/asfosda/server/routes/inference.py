@@ -61,7 +61,7 @@ def create_session(server: Server, files: list[UploadFile]) -> dict[str, Any]:
         raise AsfosdaError(f"A session holds one scan, not {len(files)} files.")
     session_id = uuid.uuid4().hex
     with received(server.campaign.workspace, files[0]) as path:
-        read_grid(path, upload_name(files[0]))
+        read_grid(path, upload_name(files[0]), channels=server.campaign.workspace.channels)
         path.rename(path.with_name(f"session-{session_id}{extension(path.name)}"))
     return {"session_id": session_id, "session_info": {"name": session_id}}
 

@@ -7,7 +7,6 @@ from fastapi import APIRouter, BackgroundTasks, Form, UploadFile
 from fastapi.responses import FileResponse
 
 from asfosda.campaign.label_index import FINAL
-from asfosda.server.caller import CALLER
 from asfosda.server.routes.common import ANNOTATOR, USER, Server, named_task, parse_params, received, upload_name
 
 router = APIRouter()
@@ -17,12 +16,7 @@ Params = Annotated[str, Form()]
 @router.post("/activelearning/{strategy}", dependencies=USER, tags=["ActiveLearning"])
 def next_sample(server: Server, strategy: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
     """Lease the next case to label, and say why it was picked. An empty object means that there are no more."""
-    datastore = server.app.datastore()
-    sample = named_task(server.app._strategies, strategy, "strategy")(params or {}, datastore)
-    # Slicer opens `path` if it exists on its own machine. Elsewhere, that would be another file.
-    if sample and CALLER.get().is_local:
-        sample["path"] = datastore.get_image_uri(sample["id"])
-    return sample
+    return named_task(server.app._strategies, strategy, "strategy")(params or {}, server.app.datastore())
 
 
 @router.put("/datastore/label", dependencies=ANNOTATOR, tags=["Datastore"])

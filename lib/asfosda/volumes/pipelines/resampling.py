@@ -1,7 +1,7 @@
 """Resizing and rotating arrays shaped (slices, rows, columns)."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -23,11 +23,11 @@ def _resize_2d(planes: Tensor, rows: int, columns: int) -> Tensor:
     return functional.interpolate(planes[None], size=(rows, columns), mode="bilinear", antialias=shrinks)[0]
 
 
-def resized_argmax(channels: Iterable[tuple[int, Tensor]], shape: Sequence[int]) -> Tensor:
-    """The value whose channel is highest after resizing. One channel is in memory at a time, and ties go first."""
+def resized_argmax(channels: Iterable[tuple[int, Tensor]], resample: Callable[[Tensor], Tensor]) -> Tensor:
+    """The value whose channel is highest after `resample`. One channel is in memory at a time, and ties go first."""
     best, winner = None, None
     for value, channel in channels:
-        resized = resize(channel, shape)
+        resized = resample(channel)
         if best is None or winner is None:
             best, winner = resized.clone(), torch.full_like(resized, value, dtype=torch.uint8)
         else:

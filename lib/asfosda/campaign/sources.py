@@ -1,0 +1,56 @@
+"""A source model, made ready for one campaign: its classes matched and its orientation settled."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from asfosda.errors import AsfosdaError
+from asfosda.models.importers import import_source
+from asfosda.models.matching import apply_mapping, refuse_near_misses
+from asfosda.models.model import Model
+from asfosda.store.settings import Settings
+from asfosda.volumes.formats import find_scans
+from asfosda.volumes.reading import read_grid
+
+SCANS_TO_ASK = 50
+
+
+def with_orientation(model: Model, orientation: str | None) -> Model:
+    """State how the model's training files were stored. A model that says so itself must agree."""
+    own = model.card.preprocessing
+    if own.orientation and orientation and own.orientation != orientation:
+        raise AsfosdaError(
+            f"The setting 'orientation' is {orientation}, but the model turns scans to {own.orientation}. Leave it out."
+        )
+    preprocessing = own.model_copy(update={"orientation": own.orientation or orientation})
+    model.card = model.card.model_copy(update={"preprocessing": preprocessing})
+    return model
+
+
+def source_for(settings: Settings, studies: Path) -> tuple[Model, str | None]:
+    """The model, and a note if its orientation had to be assumed."""
+    model = with_orientation(import_source(Path(settings.source).expanduser()), settings.orientation)
+    model.card = apply_mapping(model.card, settings.mapping, settings.labels)
+    refuse_near_misses(settings.labels, model.card.classes)
+    if model.card.preprocessing.orientation:
+        return model, None
+    # The model's own tool would take each scan as stored. One orientation for all keeps left and right consistent.
+    orientation = _usual_orientation(studies, model.card.inputs)
+    note = (
+        f"The source model does not say how its training scans were oriented. {orientation} is assumed, as most scans "
+        "here are stored. If the first mask looks mirrored or poor, set 'orientation' before submitting a label."
+    )
+    return with_orientation(model, orientation), note
+
+
+def _usual_orientation(studies: Path, channels: int) -> str:
+    seen: Counter[str] = Counter()
+    for name in list(find_scans(studies, channels))[:SCANS_TO_ASK]:
+        with suppress(AsfosdaError):
+            seen[read_grid(studies / name).orientation] += 1
+    if not seen:
+        raise AsfosdaError(
+            "The source model does not say how its training scans were oriented, and there are no scans to go by. "
+            "Set 'orientation', as in RAS or LPS."
+        )
+    return seen.most_common(1)[0][0]

@@ -1,0 +1,48 @@
+"""From a network's outputs to classes, and the same steps as the inferer of an exported bundle.
+
+A bundle carries a copy of this file, so it imports only torch, and `windows` by a relative import.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .windows import Forward, tiled
+
+
+def merge(logits: Tensor, groups: Sequence[int], dim: int = 0) -> Tensor:
+    """The logits of groups 0..n, where `groups` gives each output's group. A group's probabilities add up."""
+    members = [[index for index, group in enumerate(groups) if group == wanted] for wanted in range(max(groups) + 1)]
+    if list(groups) == list(range(len(groups))):
+        return logits
+    parts = (logits.index_select(dim, torch.tensor(indices, device=logits.device)) for indices in members)
+    return torch.cat([part if part.shape[dim] == 1 else part.logsumexp(dim, keepdim=True) for part in parts], dim)
+
+
+@dataclass(frozen=True)
+class Inferer:
+    """Takes a scan that has been turned to the model's orientation, and returns its mask on the same voxels."""
+
+    pipeline: Any
+    patch: Sequence[int]
+    tiling: dict[str, Any]
+    groups: Sequence[int]
+    values: Sequence[int]
+    """The mask value of each group."""
+
+    def logits(self, network: Forward, image: Tensor) -> Tensor:
+        return merge(tiled(network, image, self.patch, **self.tiling), self.groups)
+
+    def to_values(self, winners: Tensor) -> Tensor:
+        return torch.from_numpy(torch.tensor(self.values, dtype=torch.uint8).numpy()[winners.cpu().numpy()])
+
+    def __call__(self, inputs: Any, network: Forward) -> Any:
+        """MONAI's interface: a batch of one `MetaTensor`, to one with the mask as its only channel."""
+        scan = inputs[0]
+        prepared = self.pipeline.prepare(scan.as_tensor().float().cpu(), scan.affine.cpu().numpy())
+        with torch.no_grad():
+            mask = self.to_values(prepared.winners(self.logits(network, prepared.image.to(inputs.device))))
+        return type(inputs)(mask[None, None].float(), affine=scan.affine)

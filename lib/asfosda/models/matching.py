@@ -1,0 +1,66 @@
+"""Matching a source model's classes to a campaign's."""
+
+import re
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
+
+from asfosda.errors import AsfosdaError
+from asfosda.models.card import ModelCard
+from asfosda.store.classes import BACKGROUND, among, class_key, values_in, without
+
+SIMILAR = 0.8
+SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
+
+
+def apply_mapping(card: ModelCard, mapping: Mapping[str, str], classes: Sequence[str]) -> ModelCard:
+    """Rename, merge and drop the source's classes as `mapping` says."""
+    if unknown := without(list(mapping), card.classes):
+        raise AsfosdaError(f"mapping names {unknown[0]!r}, but the source's classes are {', '.join(card.classes)}.")
+    if unknown := without(list(mapping.values()), (*classes, BACKGROUND)):
+        raise AsfosdaError(f"mapping leads to {unknown[0]!r}, which is neither in labels nor {BACKGROUND!r}.")
+    targets = {class_key(name): target for name, target in mapping.items()}
+    renamed = [targets.get(class_key(name), name) for name in card.classes]
+    kept = tuple({class_key(name): name for name in without(renamed, [BACKGROUND])}.values())
+    if not kept:
+        raise AsfosdaError("mapping drops every class of the source. Keep one, or start from the source 'none'.")
+    values = [0, *values_in(kept, renamed)]
+    known = among(kept, [new for old, new in zip(card.classes, renamed, strict=True) if old not in card.untrained])
+    channels = tuple(values[value] for value in card.channels)
+    return card.model_copy(
+        update={"classes": kept, "channels": channels, "source_classes": known, "untrained": without(kept, known)}
+    )
+
+
+def refuse_near_misses(classes: Sequence[str], source: Sequence[str], *, settled: bool = False) -> None:
+    """Stop where a new class looks like a source class that would go unused: it would be learned again from nothing.
+
+    Once a campaign is `settled`, its mapping can no longer change.
+    """
+    for new in without(classes, source):
+        if alike := [old for old in without(source, classes) if _alike(new, old)]:
+            same, other = (",".join(f"{old}={target}" for old in alike) for target in (new, BACKGROUND))
+            remap = f"Or set mapping to {same!r} or, if the class is really new, to {other!r}."
+            raise AsfosdaError(
+                f"The class {new!r} is not in the source model, but looks like its {' and '.join(map(repr, alike))}. "
+                f"Correct the spelling. {'If the class is really new, name it more distinctly.' if settled else remap}"
+            )
+
+
+def _alike(new: str, old: str) -> bool:
+    """Names with different sides or numbers, such as rib_left_1 and rib_left_2, are different organs."""
+    (new_words, new_side, new_numbers), (old_words, old_side, old_numbers) = _parts(new), _parts(old)
+    if new_numbers != old_numbers or (new_side and old_side and new_side != old_side) or (new_side and not old_side):
+        return False
+    spellings = [("".join(order(new_words)), "".join(order(old_words))) for order in (list, sorted)]
+    if any(SequenceMatcher(None, one, other).ratio() >= SIMILAR for one, other in spellings):
+        return True
+    return SequenceMatcher(None, class_key(new), class_key(old)).ratio() >= 0.9  # A misspelt side.
+
+
+def _parts(name: str) -> tuple[list[str], set[str], list[str]]:
+    words = class_key(name).split("_")
+    return (
+        [word for word in words if word not in SIDES],
+        {SIDES[w] for w in words if w in SIDES},
+        re.findall(r"[a-z]?\d+", class_key(name)),
+    )

@@ -1,0 +1,62 @@
+"""NIfTI headers, which can place a volume in two ways at once."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from nibabel.openers import ImageOpener
+
+from asfosda.volumes.grid import Grid, NiftiPlacement, itk_affine
+
+MAX_EXTENSION_BYTES = 16_000_000
+MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+PLACEMENT = (
+    *("qform_code", "sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+
+
+def load_nifti(path: Path) -> Any:
+    """nibabel unpacks header extensions of any length, so first see that they end within the limit."""
+    with ImageOpener(str(path)) as file:
+        start = file.read(544)
+        kind = nibabel.Nifti2Header if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Header
+        if kind.may_contain_header(start) and any(start[kind.sizeof_hdr :][:1]):
+            length = kind(start[: kind.sizeof_hdr], check=False).get_data_offset()
+            if not 0 <= length <= MAX_EXTENSION_BYTES:
+                raise ValueError(f"its header is {length:,} bytes long, and the limit is {MAX_EXTENSION_BYTES:,}")
+            kind.from_fileobj(io.BytesIO(start + file.read(length)), check=False)
+    return nibabel.load(path, mmap=False)
+
+
+def nifti_grid(path: Path) -> tuple[Grid, tuple[int, ...]]:
+    """The grid, and the sizes of the axes after the third."""
+    image = load_nifti(path)
+    header, shape = image.header, tuple(map(int, image.shape))
+    in_millimetres = np.diag([*[MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)] * 3, 1])
+    forms = [
+        in_millimetres @ get()
+        for get, code in ((header.get_sform, "sform_code"), (header.get_qform, "qform_code"))
+        if header[code]
+    ]
+    if not forms:
+        raise ValueError("it has neither a qform nor an sform, so its left and right are unknown")
+    if not np.allclose(forms[0], forms[-1], atol=1e-3):
+        forms = _viewers_first(path, forms)
+    placement = {field: header[field] for field in PLACEMENT}
+    return Grid((*shape, 1, 1)[:3], forms[0], NiftiPlacement(placement, forms[-1])), shape[3:]
+
+
+def _viewers_first(path: Path, forms: list[np.ndarray]) -> list[np.ndarray]:
+    """Where the sform and the qform differ, follow ITK, because Slicer shows the scan where ITK puts it."""
+    import SimpleITK
+
+    reader = SimpleITK.ImageFileReader()
+    reader.SetFileName(str(path))
+    with suppress(RuntimeError):
+        reader.ReadImageInformation()
+        return sorted(forms, key=lambda form: np.abs(form - itk_affine(reader)).max().round(2))
+    return forms

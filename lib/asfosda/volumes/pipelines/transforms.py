@@ -1,0 +1,93 @@
+"""The pipeline of a model from MONAI: its own transforms, run and inverted by MONAI itself."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from monai import transforms
+from monai.data import MetaTensor
+from torch import Tensor
+
+from .prepared import Prepared, finite
+from .resampling import resized_argmax
+
+SUPPORTED = (
+    "Orientation",
+    "Spacing",
+    "Resize",
+    "CropForeground",
+    "SpatialPad",
+    "DivisiblePad",
+    "ClipIntensityPercentiles",
+    "GaussianSmooth",
+    "NormalizeIntensity",
+    "ScaleIntensity",
+    "ScaleIntensityRange",
+    "ScaleIntensityRangePercentiles",
+    "ShiftIntensity",
+    "ThresholdIntensity",
+)
+
+
+@dataclass(frozen=True)
+class Transforms:
+    steps: tuple[dict[str, Any], ...]
+    """The `name` of each transform, and its arguments."""
+    restore: Literal["probabilities", "logits", "classes"] = "probabilities"
+    """What is resampled to the scan's grid: the first two linearly, the last by nearest neighbour."""
+    kind: Literal["transforms"] = "transforms"
+
+    def __post_init__(self) -> None:
+        self._compose()
+
+    def _compose(self) -> transforms.Compose:
+        built = []
+        for step in self.steps:
+            arguments = dict(step)
+            name = arguments.pop("name", None)
+            if name not in SUPPORTED:
+                raise ValueError(f"it uses the transform {name}, and only these are supported: {', '.join(SUPPORTED)}")
+            if name == "CropForeground":
+                arguments["source_key"] = "image"
+            if name == "Orientation":
+                arguments["labels"] = (("L", "R"), ("P", "A"), ("I", "S"))
+            try:
+                built.append(getattr(transforms, f"{name}d")(keys="image", **arguments))
+            except TypeError as error:
+                raise ValueError(str(error)) from None
+        return transforms.Compose(built)
+
+    def _last(self, name: str, argument: str, default: Any) -> Any:
+        return next((step[argument] for step in reversed(self.steps) if step["name"] == name), default)
+
+    def axes(self, orientation: str) -> str:
+        return self._last("Orientation", "axcodes", orientation)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """Nominal where the model keeps a scan's own."""
+        return tuple(size if size > 0 else 1.0 for size in np.broadcast_to(self._last("Spacing", "pixdim", 1.0), 3))
+
+    def prepare(self, array: Tensor, affine: np.ndarray) -> Prepared:
+        compose = self._compose()
+        image = compose(
+            {"image": MetaTensor(torch.stack([finite(one) for one in array]), affine=torch.tensor(affine))}
+        )["image"]
+        invert = transforms.Invertd("map", compose, orig_keys="image", nearest_interp=self.restore == "classes")
+
+        def to_scan(plane: Tensor) -> Tensor:
+            return invert({"image": image, "map": MetaTensor(plane[None].float().cpu())})["map"].as_tensor()[0]
+
+        def to_model(plane: Tensor) -> Tensor:
+            resample = transforms.SpatialResample(padding_mode="zeros", dtype=np.float32)
+            return resample(
+                MetaTensor(plane[None], affine=torch.tensor(affine)), image.affine, image.shape[1:]
+            ).as_tensor()[0]  # type: ignore[attr-defined]
+
+        def winners(logits: Tensor) -> Tensor:
+            if self.restore == "classes":
+                return to_scan(logits.max(dim=0).indices).round().to(torch.uint8)
+            return resized_argmax(enumerate(logits if self.restore == "logits" else logits.softmax(dim=0)), to_scan)
+
+        return Prepared(image.as_tensor().float(), to_model, winners)
