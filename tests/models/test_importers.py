@@ -124,7 +124,9 @@ def test_a_bundle_gives_the_mask_that_monai_gives(bundle, scan, tmp_path, change
     item = before({"image": scan})
     with torch.no_grad():
         expected = after(item | {"pred": inferer(item["image"][None], network.eval())[0]})["pred"][0].numpy()
-    assert len(np.unique(expected)) == 3
+    values, ranks = np.unique(expected, return_inverse=True)  # MONAI may undo the normalisation on class numbers.
+    expected = ranks.reshape(expected.shape)
+    assert len(values) == 3
     zipped = shutil.make_archive(tmp_path / "zipped", "zip", tmp_path, "bundle")
     for source in (root, zipped):
         assert (voxels(*asfosda.segment(source, scan, tmp_path / "out")) == expected).mean() > 0.999

@@ -74,7 +74,10 @@ class Transforms:
         image = compose(
             {"image": MetaTensor(torch.stack([finite(one) for one in array]), affine=torch.tensor(affine))}
         )["image"]
-        invert = transforms.Invertd("map", compose, orig_keys="image", nearest_interp=self.restore == "classes")
+        # Only geometry is undone. MONAI 1.6.2 would also undo NormalizeIntensity, and so rescale the class numbers.
+        geometry = transforms.Compose([step for step in compose.transforms if "Intensity" not in type(step).__name__])
+        image.applied_operations = [done for done in image.applied_operations if "Intensity" not in done["class"]]
+        invert = transforms.Invertd("map", geometry, orig_keys="image", nearest_interp=self.restore == "classes")
 
         def to_scan(plane: Tensor) -> Tensor:
             return invert({"image": image, "map": MetaTensor(plane[None].float().cpu())})["map"].as_tensor()[0]
