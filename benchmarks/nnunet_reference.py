@@ -1,6 +1,6 @@
 """Plan, train and predict with nnU-Net itself. Run by imports.py, in an environment that has nnunetv2.
 
-The networks are narrowed and trained for a few hundred steps, so that this takes minutes on a CPU.
+The networks are narrowed and trained briefly, so that this takes minutes on a CPU.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ORGANS = ("liver", "spleen", "right_kidney", "left_kidney")
-STEPS = 300
+STEPS = 900
 
 
 def write_dataset(source: Path, raw: Path, modality: str) -> None:
@@ -69,6 +69,7 @@ def run(source: Path, work: Path, modality: str, planner: str, spacing: list[flo
     predictor = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
     predictor.initialize_from_trained_model_folder(trainer.output_folder_base, ["all"])
     scans = sorted((source / "imagesTs").glob("*.nii.gz"))
+    (work / "predicted").mkdir()
     masks = [str(work / "predicted" / scan.name.removesuffix(".nii.gz")) for scan in scans]
     predictor.predict_from_files_sequential([[str(scan)] for scan in scans], masks)
 

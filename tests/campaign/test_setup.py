@@ -64,6 +64,21 @@ def test_older_labels_are_silent_about_an_added_class(campaign, studies, truth):
     assert campaign.refresh().status()["partial"] == {"target_000": ["pancreas"], "target_001": ["pancreas"]}
 
 
+def test_an_added_class_that_the_source_knows_comes_from_the_source(studies, source, truth, tmp_path):
+    campaign = Campaign.init(studies, source=source, labels="liver", warmup_steps=1)
+    campaign.submit("target_000", edited(truth("target_000"), tmp_path / "a.nii", lambda a: (a == 1).astype("u1")))
+    campaign.warm_up()
+    assert Campaign.init(studies, labels="liver,spleen").status()["unseen"] == ["spleen"]
+    assert campaign.warm_up()["finds"] == ["liver", "spleen"]
+    assert 2 in campaign.segmenter.case("target_000")[0].array
+
+
+def test_masks_written_into_the_studies_folder_are_not_scans(campaign, studies):
+    campaign.segment(studies / "target_000.nii.gz", studies / "masks")
+    status = campaign.refresh().status()
+    assert (status["cases"], "is a label map" in status["problems"][0]) == (12, True)
+
+
 def test_ids_are_paths_and_never_collide(tmp_path, source, target):
     scan, studies = target / "imagesTr/target_000.nii.gz", tmp_path / "studies"
     for name in ("p.1.nii.gz", "p.2.nii.gz", "ward 3/é.NII.GZ", "x.nii.gz", "._x.nii.gz", "labelsTr/x.nii.gz", "x.png"):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import nibabel
 import numpy as np
 import pytest
 import torch
@@ -136,7 +137,7 @@ def test_a_config_is_worked_out_without_running_it(tmp_path):
     document = {
         "options": {"fine": True, "size": 3},
         "spacing": "$[1.5] * @options#size if @options::fine and not 2 < 1 else [3, 3, 3]",
-        "name": "$'models/' + ('a.pt' if len(@spacing) == 3 else 'b.pt')",
+        "name": "$os.path.join('models', 'a' + ('.pt' if len(@spacing) == 3 else '.ts'))",
         "nested": {"a": 4, "b": "$@#a // 2", "copy": "%options"},
         "moved": "$@nested.to(@device)",
         "device": f"$open({str(tmp_path / 'ran')!r}, 'w')",
@@ -170,6 +171,8 @@ def step(part, **transform):
             "KeepLargestConnectedComponent",
         ),
         (step("postprocessing", _target_="Activationsd", keys="pred", sigmoid=True), "sigmoid"),
+        (lambda config: config.update(postprocessing={"_target_": "Flipd", "keys": ["seg"]}), "has Flip"),
+        (step("postprocessing", _target_="AsDiscreted", keys=["pred"], argmax=[False], threshold=0.5), "threshold"),
         (lambda config: config["network_def"].update(_target_="DiNTS"), "its network is DiNTS"),
         (lambda config: config["network_def"].update(out_channels=4), "4 outputs, but it names 2"),
         (lambda config: config["network_def"].update(norm="instance"), "no place in the network"),
@@ -202,6 +205,23 @@ def test_a_description_reads_the_same_as_yaml_or_json(described):
     described.with_suffix(".yaml").write_text(yaml.safe_dump(document | {"pixdim": 1}))
     with pytest.raises(AsfosdaError, match=r"net\.yaml: Unknown setting 'pixdim'"):
         import_source(described)
+
+
+def test_a_corrected_description_takes_effect_until_the_first_label(described, studies, truth):
+    def swap_classes():
+        text = described.with_suffix(".yaml").read_text()
+        described.with_suffix(".yaml").write_text(
+            text.replace("liver", "?").replace("spleen", "liver").replace("?", "spleen")
+        )
+        return Campaign.init(studies, source=described)
+
+    campaign = Campaign.init(studies, source=described, labels=LABELS)
+    before = campaign.segmenter.case("target_000")[0].array
+    assert before.any()
+    np.testing.assert_array_equal(swap_classes().segmenter.case("target_000")[0].array, np.array([0, 2, 1])[before])
+    campaign.submit("target_000", truth("target_000"))
+    with pytest.raises(AsfosdaError, match="differs from the source model"):
+        swap_classes()
 
 
 def test_an_nnunet_folder_is_found_from_above_and_below_but_never_guessed(results):
@@ -255,6 +275,9 @@ def test_each_kind_goes_through_the_loop_and_exports_a_bundle_that_monai_runs(
     assert len(np.unique(expected.array)) > 1
 
     root = campaign.export(tmp_path / "exported bundle")
+    in_metres = nibabel.Nifti1Image(voxels(scan), np.diag([1e-3, 1e-3, 1e-3, 1]) @ expected.affine)
+    in_metres.header.set_xyzt_units("meter")
+    nibabel.save(in_metres, scan.with_name("metres.nii.gz"))
     run = [
         "run",
         f"--config_file={root}/configs/inference.json",
@@ -266,6 +289,7 @@ def test_each_kind_goes_through_the_loop_and_exports_a_bundle_that_monai_runs(
     )
     subprocess.run([sys.executable, "-c", without_us, *run], check=True, cwd=tmp_path)
     assert (place(read_volume(root / "eval/case.nii.gz"), expected.grid) == expected.array).mean() > 0.999
+    assert (voxels(root / "eval/metres.nii.gz") == expected.array).mean() > 0.99
 
     exports = (campaign.export(tmp_path / "model.safetensors"), campaign.export(tmp_path / "bundle.zip"))
     for export in exports:
@@ -282,16 +306,30 @@ def test_each_kind_goes_through_the_loop_and_exports_a_bundle_that_monai_runs(
 
 
 SOURCE = ["liver", "spleen", "kidney_left", "kidney_right", "gallbladder", "vertebrae_L5", "rib_left_1", "lung"]
+SOURCE += ["inferior_vena_cava", "gluteus_maximus_left"]
+MORE_TYPOS = ["leftKidney", "leftkidney", "kidney_lfet", "lugn", "rib_left_01", "inferior_vena_kava"]
 
 
-@pytest.mark.parametrize("name", ["livr", "lvier", "spleeen", "left kidney", "kidney", "gall bladder", "Kidney_L"])
+@pytest.mark.parametrize(
+    "name", ["livr", "lvier", "spleeen", "left kidney", "kidney", "gall bladder", "Kidney_L", *MORE_TYPOS]
+)
 def test_a_likely_misspelling_stops_the_start(name):
     with pytest.raises(AsfosdaError, match=f"{name!r} is not in the source model, but looks like"):
         refuse_near_misses([name], SOURCE)
 
 
 @pytest.mark.parametrize(
-    "name", ["pancreas", "liver_tumour", "vertebrae_L6", "rib_right_1", "rib_left_2", "Kidney-Left"]
+    "name",
+    [
+        "pancreas",
+        "liver_tumour",
+        "vertebrae_L6",
+        "rib_right_1",
+        "rib_left_2",
+        "Kidney-Left",
+        "superior_vena_cava",
+        "gluteus_minimus_left",
+    ],
 )
 def test_a_class_that_is_really_new_or_known_passes(name):
     assert refuse_near_misses([name], SOURCE) is None

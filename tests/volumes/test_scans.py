@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 
 import nibabel
+import nrrd
 import numpy as np
 import pydicom
 import pytest
@@ -81,6 +82,19 @@ def test_a_nifti_scan_lies_where_itk_puts_it_and_its_mask_lies_on_it_in_both_lib
         by_script = save(tmp_path / "label.nii", voxels(mask), nibabel.load(scan).affine)
         for label in (by_script, convert(mask, tmp_path / "label.nrrd")):
             np.testing.assert_array_equal(read_label(label, volume.grid, ["liver"]).array, ARRAY > 0)
+
+
+def test_a_nrrd_is_read_in_its_units_and_needs_an_anatomical_space(tmp_path):
+    path, header = (
+        tmp_path / "a.nrrd",
+        {"space directions": STRAIGHT[:3, :3].T / 10, "space origin": STRAIGHT[:3, 3] / 10},
+    )
+    nrrd.write(str(path), ARRAY, header | {"space": "right-anterior-superior", "space units": ["cm"] * 3})
+    np.testing.assert_allclose(read_grid(path).affine, STRAIGHT, atol=1e-6)
+    for unplaced in ({}, header | {"space": "scanner-xyz"}):
+        nrrd.write(str(path), ARRAY, unplaced)
+        with pytest.raises(AsfosdaError, match="left and right are unknown"):
+            read_grid(path)
 
 
 def test_a_scan_with_no_orientation_or_an_endless_header_is_refused(tmp_path):

@@ -98,13 +98,16 @@ def sync_scans(workspace: Workspace) -> None:
 
 
 def _examine(workspace: Workspace, path: str, stamp: str, channels: int, *, with_digest: bool) -> dict[str, Any]:
-    from asfosda.volumes.reading import read_grid, reading  # Not needed while the folder is unchanged.
+    from asfosda.volumes.labels import own_names  # Neither is needed while the folder is unchanged.
+    from asfosda.volumes.reading import read_grid, reading
 
     scan = workspace.studies / path
     try:
         if path == ".":
             raise AsfosdaError("The studies folder itself holds DICOM files. Put each series in a subfolder.")
         read_grid(scan, path, channels=channels)
+        if own_names(scan, path):
+            raise AsfosdaError(f"{path} is a label map, not a scan. Labels belong in labels/final.")
         with reading(scan, path):
             return {
                 "stamp": stamp,

@@ -55,10 +55,16 @@ def set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: 
 
 def _found(studies: Path, folder: Path, settings: Settings, who: str, *, outside: bool) -> Workspace:
     """Store the settings and the source as version 0, in place of any that no label depends on yet."""
-    from asfosda.campaign.sources import source_for
+    from asfosda.campaign.sources import fingerprint, fit_to_campaign
+    from asfosda.models.importers import import_source
     from asfosda.models.model import save_model
 
-    model, note = source_for(settings, studies) if settings.has_source else (None, None)
+    state: dict[str, Any] = {"settings": settings.model_dump(), "scored_version": None}
+    state |= {"channels": 1, "source_fingerprint": None, "source_note": None}
+    model = import_source(Path(settings.source)) if settings.has_source else None
+    if model:
+        state |= {"channels": model.card.inputs, "source_fingerprint": fingerprint(model)}
+        state["source_note"] = fit_to_campaign(model, settings, studies)
     try:
         folder.mkdir(mode=0o770, parents=True, exist_ok=True)
         if outside:
@@ -78,13 +84,6 @@ def _found(studies: Path, folder: Path, settings: Settings, who: str, *, outside
         with db.transaction():
             for table in ("versions", "scores", "queue"):
                 db.run(f"DELETE FROM {table}")
-            channels = model.card.inputs if model else 1
-            state = {
-                "settings": settings.model_dump(),
-                "channels": channels,
-                "source_note": note,
-                "scored_version": None,
-            }
             for key, value in state.items():
                 db.set(key, value)
             cases.start_over(workspace)
@@ -101,7 +100,7 @@ def _conflict(workspace: Workspace, new: Settings, *, source_given: bool) -> str
     """How `new` departs from what the campaign is founded on, if it does."""
     old = workspace.settings
     if source_given and not _is_same_source(workspace, new):
-        return f"{new.source} is not the source model that this campaign started from."
+        return f"{new.source} differs from the source model that this campaign started from."
     if values_in(new.labels, old.labels) != list(range(1, len(old.labels) + 1)):
         return (
             f"The setting 'labels' is {','.join(new.labels)}, but this campaign's classes are {numbered(old.labels)}. "
@@ -114,16 +113,16 @@ def _conflict(workspace: Workspace, new: Settings, *, source_given: bool) -> str
 
 
 def _is_same_source(workspace: Workspace, new: Settings) -> bool:
-    """By the weights' hash. The workspace has its own copy, so the original may be gone."""
+    """The workspace has its own copy, so the original may be gone."""
+    from asfosda.campaign.sources import fingerprint
     from asfosda.models.importers import import_source
 
-    stored = versions.get_version(workspace, 0).source
+    stored = workspace.db.get("source_fingerprint")
     if not new.has_source or stored is None:
         return not new.has_source and stored is None
     if new.source == workspace.settings.source and not Path(new.source).exists():
         return True
-    source = import_source(Path(new.source)).card.source
-    return source is not None and source.sha256 == stored["sha256"]
+    return fingerprint(import_source(Path(new.source))) == stored
 
 
 def _change(workspace: Workspace, new: Settings, who: str) -> None:

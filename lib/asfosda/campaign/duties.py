@@ -11,7 +11,7 @@ from asfosda.campaign import versions
 from asfosda.campaign.label_index import final_labels
 from asfosda.campaign.versions import Version
 from asfosda.errors import AsfosdaError
-from asfosda.store.classes import without
+from asfosda.store.classes import among, without
 from asfosda.store.workspace import Workspace
 
 TRAINING_LOCK = "training"
@@ -31,9 +31,10 @@ def digests(labels: Labels) -> dict[str, str]:
     return {case_id: row["digest"] for case_id, row in labels.items()}
 
 
-def still_holds(version: Version, labels: Labels) -> bool:
-    """Whether none of the labels that a version was trained on has since been corrected, removed or set aside."""
-    return version.labels.items() <= digests(labels).items()
+def still_holds(workspace: Workspace, warmup: Version, labels: Labels) -> bool:
+    """Not once one of its labels was corrected, removed or set aside, or a class was added that only the source has."""
+    known = among(workspace.settings.labels, versions.get_version(workspace, 0).finds)
+    return warmup.labels.items() <= digests(labels).items() and not without(known, warmup.finds)
 
 
 def warmup_due(workspace: Workspace) -> bool:
@@ -45,7 +46,7 @@ def warmup_due(workspace: Workspace) -> bool:
         return bool(labels)
     known = versions.get_version(workspace, 0).finds
     contained = [name for row in labels.values() for name in row["contains"]]
-    return not still_holds(warmup, labels) or bool(without(contained, (*warmup.taught, *known)))
+    return not still_holds(workspace, warmup, labels) or bool(without(contained, (*warmup.taught, *known)))
 
 
 def unscored(workspace: Workspace, version: int) -> list[str]:

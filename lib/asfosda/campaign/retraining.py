@@ -85,7 +85,7 @@ def _starting_version(workspace: Workspace) -> int:
     """The warm-up, or the source if a label of the warm-up no longer holds. No run builds on an earlier full training,
     so a corrected or removed label leaves no trace."""
     warmup = versions.latest(workspace, "warmup")
-    return warmup.version if warmup and duties.still_holds(warmup, duties.require_labels(workspace)) else 0
+    return warmup.version if warmup and duties.still_holds(workspace, warmup, duties.require_labels(workspace)) else 0
 
 
 def _readable(workspace: Workspace, cache: ScanCache, cases: Sequence[str], description: str) -> list[str]:

@@ -1,11 +1,12 @@
 """A source model, made ready for one campaign: its classes matched and its orientation settled."""
 
+import hashlib
+import json
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from asfosda.errors import AsfosdaError
-from asfosda.models.importers import import_source
 from asfosda.models.matching import apply_mapping, refuse_near_misses
 from asfosda.models.model import Model
 from asfosda.store.settings import Settings
@@ -27,20 +28,26 @@ def with_orientation(model: Model, orientation: str | None) -> Model:
     return model
 
 
-def source_for(settings: Settings, studies: Path) -> tuple[Model, str | None]:
-    """The model, and a note if its orientation had to be assumed."""
-    model = with_orientation(import_source(Path(settings.source).expanduser()), settings.orientation)
+def fingerprint(source: Model) -> str:
+    """Of a model as imported. It changes with its weights, and with what its configs say about them."""
+    document = source.card.model_dump(mode="json", exclude={"source": {"name", "licence"}})
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+
+
+def fit_to_campaign(model: Model, settings: Settings, studies: Path) -> str | None:
+    """Apply the settings to the source. Returns a note if its orientation had to be assumed."""
+    with_orientation(model, settings.orientation)
     model.card = apply_mapping(model.card, settings.mapping, settings.labels)
     refuse_near_misses(settings.labels, model.card.classes)
     if model.card.preprocessing.orientation:
-        return model, None
+        return None
     # The model's own tool would take each scan as stored. One orientation for all keeps left and right consistent.
     orientation = _usual_orientation(studies, model.card.inputs)
-    note = (
+    with_orientation(model, orientation)
+    return (
         f"The source model does not say how its training scans were oriented. {orientation} is assumed, as most scans "
         "here are stored. If the first mask looks mirrored or poor, set 'orientation' before submitting a label."
     )
-    return with_orientation(model, orientation), note
 
 
 def _usual_orientation(studies: Path, channels: int) -> str:

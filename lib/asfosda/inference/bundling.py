@@ -100,7 +100,7 @@ def _inference(card: ModelCard) -> dict[str, Any]:
         "bundle_root": ".",
         "dataset_dir": "scans",
         "output_dir": "$str(@bundle_root) + '/eval'",
-        "datalist": "$sorted(glob.glob(glob.escape(str(@dataset_dir)) + '/*.nii*'))",
+        "datalist": "$sorted(glob.glob(glob.escape(str(@dataset_dir)) + '/*.[nN][iI][iI]*'))",
         "device": "$torch.device('cuda' if torch.cuda.is_available() else 'cpu')",
         "network_def": {"_target_": f"{network.__module__}.{network.__name__}", **arguments},
         "network": f"$(@network_def.load_state_dict({load}), @network_def.to(@device).eval())[1]",

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from .windows import Forward, tiled
 
+NIFTI_UNITS = {1: 1000.0, 3: 0.001}
+"""Metres and microns, in mm. MONAI's reader takes both for mm."""
+
 
 def merge(logits: Tensor, groups: Sequence[int], dim: int = 0) -> Tensor:
     """The logits of groups 0..n, where `groups` gives each output's group. A group's probabilities add up."""
@@ -42,7 +45,9 @@ class Inferer:
     def __call__(self, inputs: Any, network: Forward) -> Any:
         """MONAI's interface: a batch of one `MetaTensor`, to one with the mask as its only channel."""
         scan = inputs[0]
-        prepared = self.pipeline.prepare(scan.as_tensor().float().cpu(), scan.affine.cpu().numpy())
+        affine = scan.affine.cpu().numpy().copy()
+        affine[:3] *= NIFTI_UNITS.get(int(scan.meta.get("xyzt_units", 0)) & 7, 1.0)
+        prepared = self.pipeline.prepare(scan.as_tensor().float().cpu(), affine)
         with torch.no_grad():
             mask = self.to_values(prepared.winners(self.logits(network, prepared.image.to(inputs.device))))
         return type(inputs)(mask[None, None].float(), affine=scan.affine)

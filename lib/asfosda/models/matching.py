@@ -8,7 +8,7 @@ from asfosda.errors import AsfosdaError
 from asfosda.models.card import ModelCard
 from asfosda.store.classes import BACKGROUND, among, class_key, values_in, without
 
-SIMILAR = 0.8
+SIMILAR = 0.75
 SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
 
 
@@ -47,20 +47,22 @@ def refuse_near_misses(classes: Sequence[str], source: Sequence[str], *, settled
 
 
 def _alike(new: str, old: str) -> bool:
-    """Names with different sides or numbers, such as rib_left_1 and rib_left_2, are different organs."""
+    """Other sides, numbers or words make another organ, as in rib_left_2 or superior_vena_cava. Letters do not."""
     (new_words, new_side, new_numbers), (old_words, old_side, old_numbers) = _parts(new), _parts(old)
-    if new_numbers != old_numbers or (new_side and old_side and new_side != old_side) or (new_side and not old_side):
+    if new_numbers != old_numbers or (new_side and new_side != old_side):
         return False
-    spellings = [("".join(order(new_words)), "".join(order(old_words))) for order in (list, sorted)]
-    if any(SequenceMatcher(None, one, other).ratio() >= SIMILAR for one, other in spellings):
-        return True
-    return SequenceMatcher(None, class_key(new), class_key(old)).ratio() >= 0.9  # A misspelt side.
+    one = "".join(word for word in new_words if word not in old_words)
+    other = "".join(word for word in old_words if word not in new_words)
+    return _is_typo(one, other) or (not other and any(_is_typo(one, side) for side in old_side - new_side))
 
 
-def _parts(name: str) -> tuple[list[str], set[str], list[str]]:
-    words = class_key(name).split("_")
-    return (
-        [word for word in words if word not in SIDES],
-        {SIDES[w] for w in words if w in SIDES},
-        re.findall(r"[a-z]?\d+", class_key(name)),
-    )
+def _is_typo(one: str, other: str) -> bool:
+    return sorted(one) == sorted(other) or SequenceMatcher(None, one, other).ratio() >= SIMILAR
+
+
+def _parts(name: str) -> tuple[list[str], set[str], list[int]]:
+    """A name's words, sides and numbers, however they are joined."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(left|right)", r"_\1_", class_key(spaced)))
+    sides = {SIDES[word] for word in words if word in SIDES}
+    return [word for word in words if word not in SIDES], sides, [int(digits) for digits in re.findall(r"\d+", name)]

@@ -28,6 +28,8 @@ def parse_classes(names: str | Iterable[str]) -> tuple[str, ...]:
     seen: dict[str, str] = {}
     for name in listed:
         key = class_key(name)
+        if re.search(r"[\x00-\x1f\x7f]", name):
+            raise AsfosdaError(f"The class name {name!r} holds a control character. Remove it.")
         if key == BACKGROUND:
             raise AsfosdaError(f"labels lists {name!r}, which is always value 0. List foreground classes only.")
         if key in seen:

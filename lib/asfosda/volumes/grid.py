@@ -9,6 +9,7 @@ from nibabel import affines, orientations
 
 # Headers hold float32 or rounded text, so equal grids differ a little. In voxels:
 TOLERANCE = 0.05
+MILLIMETRES = {"mm": 1.0, "millimeters": 1.0, "cm": 10.0, "m": 1000.0, "meter": 1000.0, "um": 0.001, "micron": 0.001}
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 

@@ -9,10 +9,9 @@ import nibabel
 import numpy as np
 from nibabel.openers import ImageOpener
 
-from asfosda.volumes.grid import Grid, NiftiPlacement, itk_affine
+from asfosda.volumes.grid import MILLIMETRES, Grid, NiftiPlacement, itk_affine
 
 MAX_EXTENSION_BYTES = 16_000_000
-MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 PLACEMENT = (
     *("qform_code", "sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),

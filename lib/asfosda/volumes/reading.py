@@ -1,23 +1,26 @@
 """Reading scans and masks: NIfTI with nibabel, NRRD and MetaImage with SimpleITK, and DICOM series."""
 
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import nrrd
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from asfosda.errors import NotFoundError, TooLargeError, UnavailableError, UnreadableError, one_line
 from asfosda.volumes.formats import DETACHED, EXTENSIONS, channel_files, data_file, extension
-from asfosda.volumes.grid import Grid, Volume, itk_affine
+from asfosda.volumes.grid import MILLIMETRES, Grid, Volume, itk_affine
 from asfosda.volumes.nifti import load_nifti, nifti_grid
 
 MAX_VOXELS = 600_000_000  # A 512 x 512 x 2,200 CT fits.
-FROM_READERS = (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error, ImageFileError, HeaderDataError)
+FROM_READERS: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error)
+FROM_READERS += (ImageFileError, HeaderDataError, nrrd.NRRDError)
 
 
 @contextmanager
@@ -107,7 +110,20 @@ def _header(path: Path, name: str) -> tuple[Grid, tuple[int, ...]]:
             return nifti_grid(path)
         reader = itk_reader(path)
         size, values = reader.GetSize(), reader.GetNumberOfComponents()
-        return Grid((*size, 1, 1)[:3], itk_affine(reader)), (*size[3:], *([values] if values > 1 else []))
+        scale = _nrrd_millimetres(path) if extension(path.name).endswith((".nrrd", ".nhdr")) else [1.0] * 3
+        affine = np.diag([*scale, 1.0]) @ itk_affine(reader)
+        return Grid((*size, 1, 1)[:3], affine), (*size[3:], *([values] if values > 1 else []))
+
+
+def _nrrd_millimetres(path: Path) -> list[float]:
+    """The length of each world axis's unit. ITK takes any unit for mm, and any space that is not anatomical for LPS."""
+    header = nrrd.read_header(str(path))
+    if not re.match(r"(?i)left|right|ras|las|lps", header.get("space", "")) or "space directions" not in header:
+        raise ValueError("it names no anatomical space and directions, so its left and right are unknown")
+    units = header.get("space units") or ["mm"] * 3
+    if unknown := set(units) - set(MILLIMETRES):
+        raise ValueError(f"its unit is {min(unknown)!r}, not one of {', '.join(MILLIMETRES)}")
+    return [MILLIMETRES[unit] for unit in units]
 
 
 def itk_reader(path: Path) -> Any:

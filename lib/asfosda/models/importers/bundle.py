@@ -20,7 +20,7 @@ from asfosda.volumes.preprocessing import Preprocessing
 OWN_MODEL = "models/model.safetensors"
 NO_EFFECT = ("EnsureType", "EnsureChannelFirst", "AddChannel", "AsChannelFirst", "ToTensor", "ToDevice", "Identity")
 BOOKKEEPING = ("keys", "allow_missing_keys", "source_key", "meta_keys", "meta_key_postfix", "lazy", "dtype")
-PER_KEY = ("mode", "padding_mode", "align_corners", "anti_aliasing")
+PER_KEY = ("mode", "padding_mode", "align_corners", "anti_aliasing", "softmax", "sigmoid", "argmax", "nearest_interp")
 """Arguments that a transform of several keys may give once for each."""
 TILING = {
     "overlap": "overlap",
@@ -34,6 +34,9 @@ TILING = {
 def locate(path: Path) -> File | None:
     """The folder with `configs` in it. A zip file usually has it one level down."""
     if not path.is_dir() and path.suffix.lower() != ".zip":
+        root = path.absolute().parent.parent
+        if (root / "configs" / "metadata.json").is_file() and path.suffix not in (".yaml", ".yml"):
+            raise ValueError(f"it is part of a MONAI bundle. Give the bundle's folder, {root}")
         return None
     top: File = path if path.is_dir() else zipfile.Path(path)
     folders = [top, *(child for child in top.iterdir() if child.is_dir() and child.name != "__MACOSX")]
@@ -131,13 +134,13 @@ def _transforms(component: Any, key: str) -> Iterator[tuple[str, dict[str, Any]]
         if key in keys:
             arguments = _arguments(component)
             for name in PER_KEY:
-                if len(keys) > 1 and isinstance(arguments.get(name), list):
+                if isinstance(arguments.get(name), list):
                     arguments[name] = arguments[name][keys.index(key)]
             yield re.sub(r"(d|D|Dict)$", "", _name(component)), arguments
 
 
 def _preprocessing(before: Any, after: Any) -> Preprocessing:
-    key = next(_first_keys(before), "image")
+    key = next(_keys(before), "image")
     steps = []
     for name, arguments in _transforms(before, key):
         if name == "LoadImage":
@@ -152,21 +155,24 @@ def _preprocessing(before: Any, after: Any) -> Preprocessing:
             steps.append({"name": name, **needed(kept)})
     # If it orients before it resamples, the scan's stored order makes no difference. Otherwise it may.
     first = next((step for step in steps if step["name"] in ("Orientation", "Spacing", "Resize")), {})
-    return Preprocessing(orientation=first.get("axcodes"), pipeline=Transforms(tuple(steps), _restore(after)))
+    return Preprocessing(orientation=first.get("axcodes"), pipeline=Transforms(tuple(steps), _restore(after, key)))
 
 
-def _first_keys(component: Any) -> Iterator[str]:
-    """The key under which the scan is loaded."""
-    transforms = component.get("transforms") if isinstance(component, dict) else component
-    for item in transforms if isinstance(transforms, list) else ():
-        if isinstance(item, dict) and isinstance(keys := item.get("keys"), str | list):
-            yield keys if isinstance(keys, str) else keys[0]
+def _keys(component: Any) -> Iterator[str]:
+    """The keys that the transforms work on, in order."""
+    if isinstance(component, list):
+        yield from (key for item in component for key in _keys(item))
+    elif isinstance(component, dict):
+        keys = component.get("keys")
+        yield from [keys] if isinstance(keys, str) else keys if isinstance(keys, list) else ()
+        yield from _keys(component.get("transforms"))
 
 
-def _restore(postprocessing: Any) -> Any:
+def _restore(postprocessing: Any, scan_key: str) -> Any:
     """What the bundle resamples to the scan's grid."""
+    key = next((key for key in _keys(postprocessing) if key not in (scan_key, "label")), "pred")
     holding, restored = "logits", "probabilities"
-    for name, arguments in _transforms(postprocessing, "pred"):
+    for name, arguments in _transforms(postprocessing, key):
         if name == "Activations" and not needed(arguments.get("sigmoid") or arguments.get("other")):
             holding = "probabilities" if arguments.get("softmax") else holding
         elif name == "AsDiscrete" and needed(arguments.get("argmax")):

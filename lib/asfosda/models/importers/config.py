@@ -32,6 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "int": int,
     "float": float,
     "bool": bool,
+    "str": str,
 }
 
 Location = tuple[str, ...]
@@ -41,7 +42,9 @@ class Unresolved:
     """A value that only running code could give. It is an error only where it is needed."""
 
     def __init__(self, location: Location, text: str) -> None:
-        self.problem = f"its config computes {'#'.join(location)} by code that is not run here: {text}"
+        self.problem = (
+            f"its config computes {'#'.join(location)} by code that is not run here: {text}. Write the value instead"
+        )
 
 
 def needed(value: Any) -> Any:
@@ -129,6 +132,8 @@ class Config:
                 return value(node.value)[value(node.slice)]
             case ast.Call(ast.Name("__reference__"), [ast.Constant(str(reference))]):
                 return self._follow(reference, origin)
+            case ast.Call(ast.Attribute(ast.Attribute(ast.Name("os"), "path"), "join"), parts):
+                return "/".join(map(value, parts))
             case ast.Call(ast.Name(name), [argument], []):
                 return FUNCTIONS[name](value(argument))
             case ast.Call(

@@ -2,6 +2,7 @@
 
 import ast
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -84,13 +85,13 @@ def load(path: Path) -> Model:
     return with_weights(card, checkpoint)
 
 
-def _numbers(arguments: dict[str, Any]) -> dict[str, Any]:
-    """YAML reads `1e-3`, a quoted number and a tuple copied from Python, `(1, 2)`, as text."""
-    return {key: _literal(value) if isinstance(value, str) else value for key, value in arguments.items()}
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
+def _numbers(value: Any) -> Any:
+    """YAML reads `1e-3`, a quoted number and a tuple copied from Python, `(1, 2)`, as text. 2.0 stands for 2."""
+    if isinstance(value, dict):
+        return {key: _numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_numbers(item) for item in value]
+    if isinstance(value, str):
+        with suppress(ValueError, SyntaxError):
+            return _numbers(ast.literal_eval(value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
