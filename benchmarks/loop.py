@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -40,7 +41,9 @@ class PeakMemory(threading.Thread):
             time.sleep(0.2)
 
 
-def run(task: str, data: Path, work: Path, seed: int, given_source: Path | None) -> dict[str, object]:
+def run(
+    task: str, data: Path, work: Path, seed: int, given_source: Path | None, steps: int | None
+) -> dict[str, object]:
     source_set, source_classes, target_set, count = TASKS[task]
     source, target, folder = work / f"{task}-source.safetensors", data / target_set, work / f"{task}-{seed}"
     if given_source:
@@ -50,7 +53,10 @@ def run(task: str, data: Path, work: Path, seed: int, given_source: Path | None)
     shutil.rmtree(folder, ignore_errors=True)
     studies = shutil.copytree(target / "imagesTr", folder / "studies", copy_function=shutil.copyfile)
     studies.chmod(0o755)
-    with Server(studies, source=source, labels=",".join(class_names(target).values()), seed=seed) as server:
+    conf: dict[str, Any] = {"labels": ",".join(class_names(target).values()), "seed": seed} | (
+        {"steps": steps} if steps else {}
+    )
+    with Server(studies, source=source, **conf) as server:
         memory = PeakMemory(server)
         memory.start()
         before = evaluate_served_model(server, target, folder / "before")
@@ -82,8 +88,9 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, required=True, help="For the source model, which is reused, and the run.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--source", type=Path, help="A source model to import, in place of pretraining one.")
+    parser.add_argument("--steps", type=int, help="Default: planned.")
     given = parser.parse_args()
     save_result(
         f"loop-{given.task}-{given.seed}{'-imported' if given.source else ''}",
-        run(given.task, given.data.resolve(), given.work.resolve(), given.seed, given.source),
+        run(given.task, given.data.resolve(), given.work.resolve(), given.seed, given.source, given.steps),
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ORGANS = ("liver", "spleen", "right_kidney", "left_kidney")
-STEPS = 900
+STEPS, EPOCHS, LEARNING_RATE = 900, 6, 5e-3
 
 
 def write_dataset(source: Path, raw: Path, modality: str) -> None:
@@ -53,6 +53,7 @@ def run(source: Path, work: Path, modality: str, planner: str, spacing: list[flo
     from nnunetv2.experiment_planning import plan_and_preprocess_api as api
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
     from nnunetv2.run.run_training import get_trainer_from_args
+    from nnunetv2.training.lr_scheduler.polylr import PolyLRScheduler
 
     write_dataset(source, work / "raw/Dataset001_Organs", modality)
     api.extract_fingerprints([1], num_processes=1)
@@ -64,7 +65,17 @@ def run(source: Path, work: Path, modality: str, planner: str, spacing: list[flo
     api.preprocess([1], name, ["3d_fullres"], [1])
     os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112
     trainer = get_trainer_from_args("1", "3d_fullres", "all", plans_identifier=name, device=torch.device("cpu"))
-    trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = 3, STEPS // 3, 1
+    trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = (
+        EPOCHS,
+        STEPS // EPOCHS,
+        1,
+    )
+
+    def adam() -> tuple[Any, Any]:  # nnU-Net's SGD finds only the liver in so few steps.
+        optimizer = torch.optim.Adam(trainer.network.parameters(), LEARNING_RATE)
+        return optimizer, PolyLRScheduler(optimizer, LEARNING_RATE, EPOCHS)
+
+    trainer.configure_optimizers = adam
     trainer.run_training()
     predictor = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
     predictor.initialize_from_trained_model_folder(trainer.output_folder_base, ["all"])
