@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from asfosda.campaign.label_index import DRAFT, FINAL, ORIGINAL, STOCK_INDEX
 from asfosda.errors import AsfosdaError
 from asfosda.progress import track
 from asfosda.store import files
@@ -27,7 +28,7 @@ def back_up(workspace: Workspace, out: Path, *, scans: bool) -> Path:
             workspace.db.copy_to(copy)
         _copy_folder(workspace.folder / "models", folder / "models")
         # A final label takes its draft's place, and a replaced one moves to `replaced`: copy in that direction.
-        for tag in ("original", "draft", "final"):
+        for tag in (ORIGINAL, DRAFT, FINAL):
             _copy_folder(workspace.labels / tag, partial / "labels" / tag)
         _copy_folder(workspace.folder / "replaced", folder / "replaced")
         for path in track(
@@ -35,7 +36,7 @@ def back_up(workspace: Workspace, out: Path, *, scans: bool) -> Path:
         ):
             for file in scan_files(workspace.studies / path, workspace.channels):
                 _copy(file, partial / file.relative_to(workspace.studies))
-        _copy(workspace.studies / "datastore_v2.json", partial / "datastore_v2.json")
+        _copy(workspace.studies / STOCK_INDEX, partial / STOCK_INDEX)
         return partial.rename(out)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -18,9 +18,9 @@ NIFTI_UNITS = {1: 1000.0, 3: 0.001}
 
 def merge(logits: Tensor, groups: Sequence[int], dim: int = 0) -> Tensor:
     """The logits of groups 0..n, where `groups` gives each output's group. A group's probabilities add up."""
-    members = [[index for index, group in enumerate(groups) if group == wanted] for wanted in range(max(groups) + 1)]
     if list(groups) == list(range(len(groups))):
         return logits
+    members = [[index for index, group in enumerate(groups) if group == wanted] for wanted in range(max(groups) + 1)]
     parts = (logits.index_select(dim, torch.tensor(indices, device=logits.device)) for indices in members)
     return torch.cat([part if part.shape[dim] == 1 else part.logsumexp(dim, keepdim=True) for part in parts], dim)
 

@@ -16,6 +16,7 @@ from monailabel.interfaces.tasks.train import TrainTask
 
 from asfosda.campaign import Campaign, cases, versions
 from asfosda.campaign.duties import training_state
+from asfosda.campaign.label_index import ORIGINAL
 from asfosda.campaign.trend import trend
 from asfosda.campaign.viewing import viewer_file
 from asfosda.errors import AsfosdaError
@@ -150,7 +151,7 @@ def segment_batch(request: dict[str, Any], datastore: Any, _infer: Callable[...,
         for case_id in track(case_ids, "Segmenting"):
             try:
                 path, details = infer({"image": case_id, "saved_label": False})
-                datastore.save_label(case_id, path, "original", {"model": MODEL, "params": details})
+                datastore.save_label(case_id, path, ORIGINAL, {"model": MODEL, "params": details})
                 Path(path).unlink()
             except AsfosdaError as error:
                 failed[case_id] = str(error)
