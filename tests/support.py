@@ -114,3 +114,10 @@ def in_namespace(kind, setup, module, *arguments):
     command = [*unshare, f'{setup} && exec "$@"', "sh", sys.executable, "-m", module, *map(str, arguments)]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr[-4000:]
+
+
+def bias_towards_rank(step):
+    """An objective that raises the output numbered as the process is. Followers import it from here."""
+    from asfosda.models import team
+
+    return -step.model.network.last_convolution.bias[team.rank()]

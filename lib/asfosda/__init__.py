@@ -24,6 +24,8 @@ __all__ = ["AsfosdaError", "Campaign", "evaluate", "pretrain", "segment"]
 # Torch's idle threads spin long enough to slow two processes on the same cores tenfold. A short spin costs one process
 # nothing. It must be set before torch loads, and the server's tasks inherit it.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+# Torch takes fresh memory for each large tensor. In huge pages, the system hands it over several times faster.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Each is imported on first use, because some of them need torch.
 _HOMES = {

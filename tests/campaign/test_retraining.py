@@ -9,6 +9,7 @@ from asfosda.campaign import duties
 from asfosda.campaign.runs import Progress, only_run
 from asfosda.errors import BusyError
 from asfosda.training import adaptation, fitting
+from asfosda.training.step import Supervised
 from asfosda.volumes.metrics import dice
 from benchmarks.scene import LABELS
 from tests.support import edited, voxels
@@ -109,7 +110,7 @@ def test_a_diverged_run_replaces_nothing(warm, monkeypatch):
 
 
 def test_an_interrupted_run_resumes_to_the_same_model(warm, monkeypatch):
-    expected, calls, batch_loss = warm.train(steps=8, score=False)["sha256"], [], fitting.batch_loss
+    expected, calls, batch_loss = warm.train(steps=8, score=False)["sha256"], [], Supervised.__call__
 
     def interrupt_once(*arguments):
         calls.append(1)
@@ -118,7 +119,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(warm, monkeypatch):
         return batch_loss(*arguments)
 
     monkeypatch.setattr(fitting, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(fitting, "batch_loss", interrupt_once)
+    monkeypatch.setattr(Supervised, "__call__", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         warm.train(steps=8)
     assert (warm.status()["model_version"], warm.status()["training"]["state"]) == (2, "stopped")

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from monai.inferers import sliding_window_inference
 
+from asfosda import AsfosdaError
 from asfosda.inference import windows
 from asfosda.inference.prediction import predict
 from asfosda.inference.segmentation import segment_scan
@@ -46,21 +47,21 @@ def test_a_grown_head_gives_the_source_models_mask_in_the_new_order(model):
 
 def test_tiles_agree_with_one_pass(model, monkeypatch):
     image = model.card.preprocessing.prepare(SCAN).image.repeat(1, 1, 2, 2)
-    whole = predict(model, image).logits.argmax(0)
+    whole = predict(model, image).maps.argmax(0)
     monkeypatch.setattr(windows, "MAX_TILE_VOXELS", 20_000)
     assert (
-        np.prod(windows.tile_shape(image.shape[1:], model.card.patch, model.card.tiling.multiple))
+        np.prod(windows.tile_shape(image.shape[1:], model.card.patch, model.card.tiling.multiple, 20_000))
         <= 20_000
         < image.numel()
     )
-    assert (predict(model, image).logits.argmax(0) == whole).float().mean() > 0.98
+    assert (predict(model, image).maps.argmax(0) == whole).float().mean() > 0.98
 
 
 def test_the_embedding_is_the_bottlenecks_mean_without_padding():
     model, seen = Model.untrained(tiny_card()), []
     model.network.bottleneck.register_forward_hook(lambda _, __, output: seen.append(output))
     prediction = predict(model, torch.rand(1, 4, 16, 8))
-    assert prediction.logits.shape == (3, 4, 16, 8)
+    assert prediction.maps.shape == (3, 4, 16, 8)
     assert seen[0].shape == (1, 8, 2, 4, 4)
     torch.testing.assert_close(prediction.embedding, seen[0][0, ..., :2].mean(dim=(1, 2, 3)))
 
@@ -79,3 +80,38 @@ def test_tiling_is_monais(shape, overlap, blend, padding):
     ours = windows.tiled(network, image, patch, **Tiling(overlap=overlap, blend=blend, padding=padding).model_dump())
     theirs = sliding_window_inference(image[None], patch, 1, network, overlap, blend, padding_mode=padding)
     torch.testing.assert_close(ours, theirs[0], atol=1e-4, rtol=1e-4)
+
+
+@given(st.tuples(*[st.integers(1, 70)] * 3), st.integers(1, 60_000))
+def test_fitted_tiles_cover_the_image_within_the_limit(shape, voxels):
+    sizes, image, patch = [], torch.rand(1, *shape), (8, 16, 16)
+
+    def network(window):
+        sizes.append(window.numel())
+        return torch.cat([window, -window], dim=1)
+
+    tiling = Tiling(multiple=(2, 8, 8)).model_dump()
+    maps = windows.tiled(network, image, patch, lambda outputs: outputs[:1] - outputs[1:], voxels, **tiling)
+    torch.testing.assert_close(maps, 2 * image)
+    assert max(sizes) <= max(voxels, np.prod(patch))
+
+
+def test_a_scan_just_over_the_limit_is_not_computed_twice():
+    assert np.prod(windows.tile_shape((130, 128, 128), (32, 64, 64), (2, 8, 8))) < 0.6 * 130 * 128 * 128
+
+
+def test_tiles_shrink_when_memory_runs_out(source):
+    model, room = load_model(source), 20_000
+    image = model.card.preprocessing.prepare(SCAN).image.repeat(1, 1, 2, 2)
+    whole = predict(model, image).maps.argmax(0)
+
+    def allocate(_, inputs):
+        if inputs[0].numel() > room:
+            raise torch.OutOfMemoryError
+
+    model.network.module.register_forward_pre_hook(allocate)
+    assert image.numel() > room
+    assert (predict(model, image).maps.argmax(0) == whole).float().mean() > 0.98
+    room = 10
+    with pytest.raises(AsfosdaError, match="too little free memory"):
+        predict(model, image)

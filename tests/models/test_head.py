@@ -43,9 +43,9 @@ def test_growing_by_name_changes_no_known_probability_nor_the_embedding(card):
     grown = grow_head(source, ["kidney", "Spleen", "aorta", "liver"])
     assert grown.card.untrained == grown.card.new_classes == ("kidney", "aorta")
     before, after = predict(source, IMAGE), predict(grown, IMAGE)
-    torch.testing.assert_close(after.logits.softmax(0)[[4, 2]], before.logits.softmax(0)[[1, 2]], atol=1e-4, rtol=0)
+    torch.testing.assert_close(after.maps.softmax(0)[[4, 2]], before.maps.softmax(0)[[1, 2]], atol=1e-4, rtol=0)
     torch.testing.assert_close(
-        after.logits.softmax(0)[[0, 1, 3]], before.logits.softmax(0)[[0, 0, 0]] / 3, atol=1e-4, rtol=0
+        after.maps.softmax(0)[[0, 1, 3]], before.maps.softmax(0)[[0, 0, 0]] / 3, atol=1e-4, rtol=0
     )
     assert before.embedding.ndim == 1
     torch.testing.assert_close(after.embedding, before.embedding, atol=1e-4, rtol=0)
@@ -60,8 +60,8 @@ def test_the_bias_is_shared_out():
 
 def test_merged_classes_add_up_and_dropped_ones_join_the_background():
     source = Model.untrained(tiny_card(["kidney_left", "colon", "kidney_right", "hepar", "lung"]))
-    p = predict(source, IMAGE).logits.softmax(0)
+    p = predict(source, IMAGE).maps.softmax(0)
     mapping = {"Kidney Left": "kidney", "kidney_right": "kidney", "hepar": "liver", "lung": "background"}
     source.card = apply_mapping(source.card, mapping, ["liver", "kidney"])
-    merged = predict(grow_head(source, ["liver", "kidney"]), IMAGE).logits.softmax(0)
+    merged = predict(grow_head(source, ["liver", "kidney"]), IMAGE).maps.softmax(0)
     torch.testing.assert_close(merged, torch.stack([p[0] + p[2] + p[5], p[4], p[1] + p[3]]))

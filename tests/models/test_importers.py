@@ -251,8 +251,9 @@ def test_an_orientation_that_the_files_leave_out_can_be_stated_or_is_the_pools(r
 
 @pytest.mark.parametrize("kind", ["bundle", "results", "described", "none"])
 def test_each_kind_goes_through_the_loop_and_exports_a_bundle_that_monai_runs(
-    request, kind, studies, truth, scan, tmp_path
+    request, kind, studies, truth, scan, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("asfosda.models.optimizing.inference_dtype", lambda _: torch.float32)  # As the bundle runs.
     source = "none" if kind == "none" else request.getfixturevalue(kind)
     source = source() if kind == "bundle" else source
     for extra in sorted(studies.iterdir())[5:]:

@@ -17,7 +17,7 @@ def test_a_model_comes_back_whole(tmp_path, network):
     save_model(model, tmp_path / "m")
     loaded = load_model(tmp_path / "m")
     assert loaded.card == model.card
-    torch.testing.assert_close(predict(loaded, image).logits, predict(model, image).logits, atol=1e-4, rtol=0)
+    torch.testing.assert_close(predict(loaded, image).maps, predict(model, image).maps, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from asfosda import AsfosdaError
 from asfosda.models.hardware import Hardware, find_hardware
 from asfosda.models.model import Model
 from asfosda.models.planning import plan_model
-from asfosda.training.steps import epoch_steps, plan_steps
+from asfosda.training.duration import epoch_steps, plan_steps
 from asfosda.volumes.grid import Grid
 
 CPU, GPU = Hardware(torch.device("cpu"), 2), Hardware(torch.device("cuda"), 16)
@@ -23,7 +23,7 @@ def plan(shape, spacing, network="unet", hardware=CPU, preset="auto"):
 def test_thick_slices_are_not_mixed_until_the_plane_has_caught_up():
     card = plan((160, 160, 9), (1.5, 1.5, 10))
     assert card.preprocessing.pipeline.spacing == (10, 1.5, 1.5)
-    assert card.network.arguments["kernel_size"][:3] == [[1, 3, 3], [1, 3, 3], [3, 3, 3]]
+    assert card.network.arguments["kernel_size"][:4] == [[1, 3, 3]] * 3 + [[3, 3, 3]]
     assert card.network.arguments["strides"][1:3] == [[1, 2, 2], [1, 2, 2]]
 
 

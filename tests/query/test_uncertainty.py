@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from asfosda.inference.prediction import predict
-from asfosda.inference.views import View
+from asfosda.inference.views import View, draw_views, representatives
 from asfosda.models.head import grow_head
 from asfosda.models.model import Model
-from asfosda.query.uncertainty import cau_and_ceu, energy, entropy, score_scan, unknown_channels
+from asfosda.query.uncertainty import cau_and_ceu, entropy_and_energy, score_scan, unknown_channels
 from tests.support import tiny_card
 
 # Background, a known class and two unknown ones, with probabilities 1/8, 1/8, 1/4 and 1/2.
@@ -22,16 +22,15 @@ def views(*rows):
 
 
 def test_equation_1_entropy_of_the_unknown_classes():
-    assert entropy(LOGITS, [2, 3]).item() == pytest.approx(log(4) / 4 + log(2) / 2)
+    assert entropy_and_energy(LOGITS, [2, 3])[0].item() == pytest.approx(log(4) / 4 + log(2) / 2)
 
 
 def test_entropy_stays_finite_when_a_class_is_ruled_out():
-    assert entropy(torch.tensor([[500.0], [-500.0]]), [1]).item() == 0
+    assert entropy_and_energy(torch.tensor([[500.0], [-500.0]]), [1])[0].item() == 0
 
 
 def test_equation_4_energy_of_the_unknown_classes():
-    assert energy(LOGITS, [2, 3]).item() == pytest.approx(-log(2 + 4))
-    assert energy(LOGITS, [2, 3], temperature=0.5).item() == pytest.approx(-0.5 * log(4 + 16))
+    assert entropy_and_energy(LOGITS, [2, 3])[1].item() == pytest.approx(-log(2 + 4))
 
 
 def test_equations_2_3_5_and_6_over_three_views_of_two_voxels():
@@ -58,10 +57,10 @@ def test_a_scan_is_scored_in_one_pass_over_its_views_as_the_formulas_say():
     model, image = Model.untrained(tiny_card(("a", "b", "c"))), torch.rand(1, 4, 16, 16)
     model.card = model.card.model_copy(update={"source_classes": ("a",)})
     flipped, brighter = (
-        predict(model, image.flip(3)).logits.flip(3),
-        predict(model, image + 0.5 * image.std(correction=0)).logits,
+        predict(model, image.flip(3)).maps.flip(3),
+        predict(model, image + 0.5 * image.std(correction=0)).maps,
     )
-    z = np.stack([predict(model, image).logits, flipped, brighter]).astype(float)
+    z = np.stack([predict(model, image).maps, flipped, brighter]).astype(float)
     p = np.exp(z) / np.exp(z).sum(axis=1, keepdims=True)
     passes = []
     model.network.module.register_forward_hook(lambda *_: passes.append(1))
@@ -70,3 +69,18 @@ def test_a_scan_is_scored_in_one_pass_over_its_views_as_the_formulas_say():
     assert score.cau == pytest.approx(-(p * np.log(p))[:, 2:].sum(axis=1).mean(), rel=1e-4)
     assert score.ceu == pytest.approx((-np.log(np.exp(z[:, 2:]).sum(axis=1))).var(axis=0).mean(), rel=1e-3)
     np.testing.assert_array_equal(score.embedding, predict(model, image).embedding)
+
+
+def test_a_view_of_weight_two_counts_as_that_view_twice():
+    first, second = ([0.1, 0.4], [1.0, 5.0]), ([0.2, 0.5], [2.0, 9.0])
+    twice = cau_and_ceu(views((*first, [1, 1]), (*second, [1, 1]), (*second, [1, 1])))
+    assert cau_and_ceu(views((*first, [1, 1]), (*second, [2, 2]))) == pytest.approx(twice)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_representatives_stand_for_all_nine_views_and_keep_every_kind_of_flip(seed):
+    nine = draw_views(tiny_card(), seed)
+    five = representatives(nine)
+    assert (len(five), five[0], sum(view.weight for view in five)) == (5, View(), 9)
+    assert set(five) <= set(nine)
+    assert {view.flips for view in five} == {view.flips for view in nine}

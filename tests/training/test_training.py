@@ -5,14 +5,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from monai.losses import DiceCELoss
 
 import asfosda
 from asfosda.models.head import grow_head
 from asfosda.models.model import Model, load_model
-from asfosda.training import adaptation, fitting, patches
+from asfosda.training import adaptation, fitting, patches, step
 from asfosda.training.examples import Example
 from asfosda.training.fitting import Stage, fit, learning_rate
 from asfosda.training.loss import segmentation_loss
+from asfosda.training.step import Step, Supervised
 from tests.support import resizing, tiny_card
 
 CPU = torch.device("cpu")
@@ -70,7 +72,7 @@ def test_a_patch_never_swaps_left_and_right(tmp_path):
 
 def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    stage, steps = Stage("Test", [[example]], 6), []
+    stage, steps = Stage("Test", Supervised([[example]]), 6), []
     straight, interrupted, resumed = (Model.untrained(tiny_card()).to(CPU) for _ in range(3))
     fit(straight, stage, seed=1)
 
@@ -89,9 +91,9 @@ def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, mon
 def test_gradients_at_the_training_precision_follow_those_in_float32(example, patch):
     def gradients(dtype_for):
         model = Model.untrained(tiny_card().model_copy(update={"patch": patch})).to(CPU)
-        dtype = dtype_for(model)
+        dtype = dtype_for(CPU)
         model.network.module.train()
-        fitting.batch_loss(model, Stage("Test", [[example]], 1), dtype, np.random.default_rng(0)).backward()
+        Supervised([[example]])(Step(model, dtype, np.random.default_rng(0))).backward()
         return [parameter.grad.flatten() for parameter in model.network.module.parameters() if parameter.ndim == 5]
 
     chosen, exact = gradients(fitting.training_dtype), gradients(lambda _: torch.float32)
@@ -101,7 +103,7 @@ def test_gradients_at_the_training_precision_follow_those_in_float32(example, pa
 def test_the_head_learns_at_its_own_rate(example):
     model = Model.untrained(tiny_card()).to(CPU)
     before = {name: tensor.clone() for name, tensor in model.weights().items()}
-    fit(model, Stage("Test", [[example]], 1, head_rate=10), seed=0)
+    fit(model, Stage("Test", Supervised([[example]]), 1, head_rate=10), seed=0)
     moved = {name: (tensor - before[name]).abs().max().item() for name, tensor in model.weights().items()}
     # Adam's first step is as long as the learning rate.
     assert moved["output_block.conv.conv.weight"] == pytest.approx(1e-2, rel=0.05)
@@ -109,9 +111,9 @@ def test_the_head_learns_at_its_own_rate(example):
 
 
 def test_self_training_fills_half_of_each_batch_with_pseudo_labels_made_once(example, tmp_path, monkeypatch):
-    drawn, made, argmax = [], [], adaptation._argmax
-    monkeypatch.setattr(fitting, "draw_patch", lambda e, *a, **k: drawn.append(e) or patches.draw_patch(e, *a, **k))
-    monkeypatch.setattr(adaptation, "_argmax", lambda *a: made.append(len(drawn)) or argmax(*a))
+    drawn, made, argmax = [], [], adaptation.segment_image
+    monkeypatch.setattr(step, "draw_patch", lambda e, *a, **k: drawn.append(e) or patches.draw_patch(e, *a, **k))
+    monkeypatch.setattr(adaptation, "segment_image", lambda *a: made.append(len(drawn)) or argmax(*a))
     model = Model.untrained(tiny_card()).to(CPU)
     assert adaptation.adapt(model, [example], [example.image] * 3, 8, adaptation.Run(0, tmp_path)) == 3
     assert [e is example for e in drawn] == [True] * 8 + [True, False] * 4
@@ -139,3 +141,27 @@ def test_pretraining_is_seeded_and_names_a_missing_class(source, tmp_path):
     assert load_model(first).card.classes == ("kidney",)
     with pytest.raises(asfosda.AsfosdaError, match="has no class 'brain'"):
         asfosda.pretrain(dataset, tmp_path / "c", labels="brain")
+
+
+def test_the_loss_is_monais():
+    logits, labels = torch.randn(2, 5, 4, 6, 6), torch.randint(4, (2, 4, 6, 6))
+    expected = DiceCELoss(include_background=False, to_onehot_y=True, softmax=True, batch=True)(logits, labels[:, None])
+    torch.testing.assert_close(segmentation_loss(logits, labels, [(), ()]), expected)
+
+
+def test_training_takes_one_patch_at_a_time_when_memory_runs_out(example):
+    model, batches, room = Model.untrained(tiny_card()).to(CPU), [], 1
+
+    def allocate(_, inputs):
+        batches.append(len(inputs[0]))
+        if batches[-1] > room:
+            raise torch.OutOfMemoryError
+
+    model.network.module.register_forward_pre_hook(allocate)
+    before = model.network.last_convolution.weight.clone()
+    fit(model, Stage("Test", Supervised([[example]]), 3), seed=0)
+    assert batches.count(2) == 1
+    assert not torch.equal(model.network.last_convolution.weight, before)
+    room = 0
+    with pytest.raises(asfosda.AsfosdaError, match="too little free memory"):
+        fit(model, Stage("Test", Supervised([[example]]), 3), seed=0)

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from asfosda.volumes.grid import Grid, Volume, from_axes, place, to_axes, turned
 from asfosda.volumes.pipelines.resampling import resize
+from asfosda.volumes.pipelines.restoring import shortlist
 from tests.support import ORIENTATIONS, resizing
 
 
@@ -72,7 +73,7 @@ def test_a_label_survives_the_trip_to_the_model_and_back(orientation, axes):
     label = Volume(np.asarray(image.dataobj), image.affine)
     scan = resizing(axes, (2, 2, 2)).prepare(label)
     one_hot = torch.nn.functional.one_hot(torch.from_numpy(scan.label(label.array)).long()).movedim(-1, 0)
-    back = scan.on_scan(scan.prepared.winners(20.0 * one_hot))
+    back = scan.on_scan(scan.prepared.winners(shortlist(20.0 * one_hot)))
     assert (back.array != label.array).mean() < 0.02  # Only corners are rounded off.
 
 

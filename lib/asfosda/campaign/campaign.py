@@ -15,7 +15,7 @@ from asfosda.errors import AsfosdaError
 from asfosda.query.pool import Pick
 from asfosda.query.strategies import DEFAULT
 from asfosda.store import credentials
-from asfosda.store.settings import Options, Settings, Steps, validated
+from asfosda.store.settings import Gpus, Options, Settings, Steps, validated
 from asfosda.store.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -25,7 +25,11 @@ Classes = str | Sequence[str]
 PathLike = str | Path
 
 
-class TrainOptions(Options):
+class ScoreOptions(Options):
+    gpus: Gpus | None = None
+
+
+class TrainOptions(ScoreOptions):
     steps: Steps | None = None
     serve_if_worse: bool = False
 
@@ -124,26 +128,40 @@ class Campaign:
         version = warm_up(self.refresh().workspace, self.who)
         return version.model_dump(mode="json") if version else None
 
-    def score(self) -> dict[str, Any]:
-        """Warm up if that is due, then score the cases that the served model has not scored."""
-        from asfosda.campaign.scoring import score_pool
+    def score(self, *, gpus: str | None = None) -> dict[str, Any]:
+        """Warm up if that is due, then score the cases that the served model has not scored.
 
-        self.warm_up()
-        return score_pool(self.workspace)
+        `gpus` shares the work among this machine's GPUs: `all`, or their indices, as in `0,1`.
+        """
+        options = validated(ScoreOptions, {"gpus": gpus})
+        from asfosda.campaign.scoring import score_pool
+        from asfosda.models.team import on_gpus
+
+        with on_gpus(options.gpus):
+            self.warm_up()
+            return score_pool(self.workspace)
 
     def train(
-        self, *, steps: int | None = None, score: bool = True, wait: bool = False, serve_if_worse: bool = False
+        self,
+        *,
+        steps: int | None = None,
+        score: bool = True,
+        wait: bool = False,
+        serve_if_worse: bool = False,
+        gpus: str | None = None,
     ) -> dict[str, Any]:
         """Train on the labels, then with pseudo-labels, and return the new version. `score` refreshes the scores.
 
         If another training is running, this raises `BusyError`, or waits with `wait`.
         """
-        options = validated(TrainOptions, {"steps": steps, "serve_if_worse": serve_if_worse})
+        options = validated(TrainOptions, {"steps": steps, "serve_if_worse": serve_if_worse, "gpus": gpus})
         from asfosda.campaign.retraining import train
+        from asfosda.models.team import on_gpus
 
-        version = train(self.refresh().workspace, self.who, wait=wait, **options.model_dump())
-        if score:
-            self.score()
+        with on_gpus(options.gpus):
+            version = train(self.refresh().workspace, self.who, wait=wait, **options.model_dump(exclude={"gpus"}))
+            if score:
+                self.score()
         return version.model_dump(mode="json")
 
     def versions(self) -> list[dict[str, Any]]:

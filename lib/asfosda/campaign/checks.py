@@ -14,6 +14,7 @@ from asfosda.campaign.trend import Dice, mean_by_class, mean_of
 from asfosda.errors import AsfosdaError
 from asfosda.inference.segmentation import segment_scan
 from asfosda.models.model import Model
+from asfosda.models.optimizing import optimized
 from asfosda.progress import track
 from asfosda.store.workspace import Workspace
 from asfosda.volumes.metrics import dice
@@ -56,7 +57,7 @@ def judge(workspace: Workspace, model: Model, trained_on: Sequence[str]) -> tupl
 
 def _dice(workspace: Workspace, model: Model, cases: Sequence[str], description: str) -> dict[str, Dice]:
     """Dice by case and class, for the classes that each label speaks for. Cases that cannot be read are left out."""
-    classes, results = workspace.settings.labels, {}
+    classes, results, model = workspace.settings.labels, {}, optimized(model)
     for case_id in track(cases, description):
         with suppress(AsfosdaError):
             with setting_aside(workspace, case_id):

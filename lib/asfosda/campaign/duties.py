@@ -49,10 +49,15 @@ def warmup_due(workspace: Workspace) -> bool:
     return not still_holds(workspace, warmup, labels) or bool(without(contained, (*warmup.taught, *known)))
 
 
+UNSCORED = "FROM pool WHERE NOT EXISTS (SELECT 1 FROM scores WHERE version = ? AND case_id = id)"
+
+
 def unscored(workspace: Workspace, version: int) -> list[str]:
-    return workspace.db.column(
-        "SELECT id FROM pool WHERE id NOT IN (SELECT case_id FROM scores WHERE version = ?) ORDER BY lot", version
-    )
+    return workspace.db.column(f"SELECT id {UNSCORED} ORDER BY lot", version)
+
+
+def count_unscored(workspace: Workspace, version: int) -> int:
+    return workspace.db.value(f"SELECT count(*) {UNSCORED}", version)
 
 
 def scoring_due(workspace: Workspace) -> bool:
@@ -61,7 +66,7 @@ def scoring_due(workspace: Workspace) -> bool:
         return False
     current = versions.served_number(workspace)
     has_pool = workspace.db.row("SELECT 1 FROM pool LIMIT 1") is not None
-    return has_pool and (workspace.db.get("scored_version") != current or bool(unscored(workspace, current)))
+    return has_pool and (workspace.db.get("scored_version") != current or count_unscored(workspace, current) > 0)
 
 
 def scores_are_behind(workspace: Workspace) -> bool:

@@ -15,6 +15,7 @@ from asfosda.campaign.loading import model_to_train, scan_cache, scan_loader
 from asfosda.campaign.runs import Progress, only_run, run_folder
 from asfosda.campaign.versions import Kind, Version
 from asfosda.errors import AsfosdaError
+from asfosda.models import team
 from asfosda.models.card import ModelCard
 from asfosda.models.hardware import find_hardware
 from asfosda.models.model import Model, save_model
@@ -22,8 +23,8 @@ from asfosda.progress import track
 from asfosda.store.classes import among, values_in, without
 from asfosda.store.workspace import Workspace
 from asfosda.training import adaptation
+from asfosda.training.duration import PAPER_TARGET_EPOCHS, epoch_steps, plan_steps, warmup_steps
 from asfosda.training.examples import Example
-from asfosda.training.steps import PAPER_TARGET_EPOCHS, epoch_steps, plan_steps, warmup_steps
 from asfosda.volumes.cache import ScanCache
 from asfosda.volumes.reading import read_scan
 
@@ -76,6 +77,7 @@ def _run(workspace: Workspace, kind: Kind, steps: int | None, who: str, *, hold_
                 steps=steps,
                 pseudo_labeled=pseudo_labeled,
                 seed=settings.seed,
+                processes=team.size(),
                 settings=settings.model_dump(mode="json", exclude={"source"}),
             )
             return _publish(workspace, model, record, folder, who, hold_back=hold_back)

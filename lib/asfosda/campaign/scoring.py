@@ -1,20 +1,27 @@
 """Scoring the pool with the served model. Each score is stored as it comes, so a stopped pass goes on later."""
 
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from asfosda.campaign import duties, picking, versions
-from asfosda.campaign.cases import scan_digest, setting_aside
-from asfosda.campaign.loading import load_version, scan_cache, scan_loader
+from asfosda.campaign.cases import scan_digest, scan_path, setting_aside
+from asfosda.campaign.loading import load_version, scan_cache
 from asfosda.errors import AsfosdaError
-from asfosda.inference.views import draw_views
+from asfosda.inference.views import draw_views, representatives
+from asfosda.models import team
 from asfosda.models.head import grow_head
+from asfosda.models.model import Model
+from asfosda.models.optimizing import optimized
 from asfosda.progress import track
 from asfosda.query.strategies import DEFAULT
-from asfosda.query.uncertainty import score_scan
+from asfosda.query.uncertainty import Score, score_scan
 from asfosda.store.workspace import Workspace
+from asfosda.volumes.cache import ScanCache
 
 
 def score_pool(workspace: Workspace) -> dict[str, Any]:
@@ -42,26 +49,39 @@ def _served_after_training(workspace: Workspace) -> int:
 
 def _score_with(workspace: Workspace, number: int) -> int | None:
     """How many cases were scored, or None if version `number` is no longer served."""
-    db, settings, todo, scored = workspace.db, workspace.settings, duties.unscored(workspace, number), 0
+    settings, todo, scored = workspace.settings, duties.unscored(workspace, number), 0
     if not todo:
         return 0
     model = grow_head(load_version(workspace, number), settings.labels)
-    views, cache = draw_views(model.card, settings.seed), scan_cache(workspace, model.card)
-    for case_id in track(todo, "Scoring"):
-        if _served_after_training(workspace) != number:
-            return None
-        image = None
+    work = partial(_scorer, scan_cache(workspace, model.card), settings.seed, settings.recipe == "paper")
+    for (case_id, _, digest), score in team.spread(work, model, _scans(workspace, number, todo)):
         with suppress(AsfosdaError), setting_aside(workspace, case_id):
-            digest = scan_digest(workspace, case_id)
-            image = scan_loader(workspace, cache, case_id)()
-        if image is None:
-            continue
-        score = score_scan(model, torch.from_numpy(image), views)
-        embedding = score.embedding.astype("<f4").tobytes()
-        scored += 1
-        with db.transaction():
-            if db.value("SELECT digest FROM cases WHERE id = ?", case_id) == digest:  # Unless the file was replaced.
-                db.put("scores", version=number, case_id=case_id, cau=score.cau, ceu=score.ceu, embedding=embedding)
-            if db.get("scored_version") is None and scored.bit_count() == 1:
-                db.run("DELETE FROM queue")  # Picks rest on a part of the pool. Renew them each time it doubles.
-    return scored
+            if isinstance(score, AsfosdaError):
+                raise score
+            scored += 1
+            _store(workspace, number, case_id, digest, score, renew_picks=scored.bit_count() == 1)
+    return scored if versions.served_number(workspace) == number else None
+
+
+def _scans(workspace: Workspace, number: int, cases: Sequence[str]) -> Iterator[tuple[str, Path, str]]:
+    """Each case with its file and digest, for as long as version `number` is served."""
+    for case_id in track(cases, "Scoring"):
+        if _served_after_training(workspace) != number:
+            return
+        with suppress(AsfosdaError), setting_aside(workspace, case_id):
+            yield case_id, scan_path(workspace, case_id), scan_digest(workspace, case_id)
+
+
+def _scorer(cache: ScanCache, seed: int, exact: bool, model: Model) -> tuple[Callable, Callable]:
+    fast, views = optimized(model, exact=exact), draw_views(model.card, seed)
+    views = views if exact else representatives(views)
+    return lambda scan: cache.load(*scan[1:]), lambda image: score_scan(fast, torch.from_numpy(image), views)
+
+
+def _store(workspace: Workspace, number: int, case_id: str, digest: str, score: Score, *, renew_picks: bool) -> None:
+    db, embedding = workspace.db, score.embedding.astype("<f4").tobytes()
+    with db.transaction():
+        if db.value("SELECT digest FROM cases WHERE id = ?", case_id) == digest:  # Unless the file was replaced.
+            db.put("scores", version=number, case_id=case_id, cau=score.cau, ceu=score.ceu, embedding=embedding)
+        if renew_picks and db.get("scored_version") is None:
+            db.run("DELETE FROM queue")  # Picks rest on a part of the pool. They are renewed each time it doubles.

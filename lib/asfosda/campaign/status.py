@@ -35,7 +35,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "budget": picking.budget(workspace),
         "labeled": list(labels),
         "unlabeled": unlabeled,
-        "scored": unlabeled - len(duties.unscored(workspace, current.version)),
+        "scored": unlabeled - duties.count_unscored(workspace, current.version),
         "leased": db.column("SELECT id FROM scans WHERE leased_until > ? ORDER BY id", time.time()),
         "drafts": db.column("SELECT id FROM labels JOIN scans ON id = case_id WHERE tag = ? ORDER BY id", DRAFT),
         "partial": {c: list(rest) for c, row in labels.items() if (rest := without(classes, row["complete"]))},

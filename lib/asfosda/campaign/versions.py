@@ -30,6 +30,7 @@ class Version(BaseModel):
     """The version that training started from."""
     steps: int = 0
     pseudo_labeled: int = 0
+    processes: int = 1
     seed: int | None = None
     settings: dict[str, Any] = {}
     test_dice: dict[str, float | None] | None = None

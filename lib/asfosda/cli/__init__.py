@@ -1,5 +1,6 @@
 """The `asfosda` command."""
 
+import os
 import sys
 
 import typer
@@ -20,8 +21,16 @@ for commands in (models.commands, loop.commands, care.commands):
 def main(arguments: list[str] | None = None) -> int:
     """Run a command. Bad input gives one line on standard error, and a non-zero exit."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    try:
+
+    def run() -> int:
         return app(arguments or ["--help"], prog_name="asfosda", standalone_mode=False) or 0
+
+    try:
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return run()
+        from asfosda.models.team import under_torchrun
+
+        return under_torchrun(run)
     except typer.TyperException as error:
         print(f"error: {' '.join(error.format_message().split())}", file=sys.stderr)
         return 2

@@ -13,6 +13,7 @@ from asfosda.cli.options import (
     Complete,
     Device,
     Draft,
+    Gpus,
     Json,
     Orientation,
     Preset,
@@ -87,9 +88,9 @@ def serve(
 
 
 @commands.command()
-def score(studies: Studies, workspace: Workspace = None, as_json: Json = False) -> None:
+def score(studies: Studies, gpus: Gpus = None, workspace: Workspace = None, as_json: Json = False) -> None:
     """Warm up if that is due, then score the pool."""
-    result = open_campaign(studies, workspace).score()
+    result = open_campaign(studies, workspace).score(gpus=gpus)
     report(result, f"Scored {result['scored']} cases with model version {result['model_version']}.", as_json=as_json)
 
 
@@ -137,11 +138,13 @@ def train(
     serve_if_worse: Annotated[
         bool, Option("--serve-if-worse", help="Even if it does worse on the test cases.")
     ] = False,
+    gpus: Gpus = None,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Train on labels and pseudo-labels, and publish the model."""
-    version = open_campaign(studies, workspace).train(steps=steps, score=score, serve_if_worse=serve_if_worse)
+    campaign = open_campaign(studies, workspace)
+    version = campaign.train(steps=steps, score=score, serve_if_worse=serve_if_worse, gpus=gpus)
     outcome = f"is kept but not served. {version['held_back']}" if version["held_back"] else "is now served."
     learned = f"learned from {len(version['labels'])} labels in {version['steps']} steps"
     text = f"Version {version['version']} {learned}, and {outcome}"

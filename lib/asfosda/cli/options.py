@@ -16,6 +16,7 @@ Steps = Annotated[int | None, Option(help="Training steps. Default: planned from
 Seed = Annotated[int | None, Option(help="The seed of every random choice. Default: 0")]
 Preset = Annotated[str | None, Option(help="auto, or paper for the paper's GPU settings. Default: auto")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N. Default: auto")]
+Gpus = Annotated[str | None, Option(help="Share the work among GPUs: all, or their indices, as 0,1. Default: one")]
 Orientation = Annotated[str | None, Option(help="How the model's training files were stored, if it does not say: RAS.")]
 Draft = Annotated[bool, Option("--draft", help="Keep the label as a draft, which nothing trains on.")]
 Complete = Annotated[str | None, Option(help="The finished classes, as a,b, if the others are not.")]

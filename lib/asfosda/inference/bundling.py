@@ -53,9 +53,10 @@ def write_bundle(model: Model, folder: Path, name: str) -> None:
 
 def _scripts() -> dict[str, str]:
     inference, pipelines = resources.files("asfosda.inference"), resources.files("asfosda.volumes.pipelines")
-    copies = {f"scripts/{name}": inference / name for name in ("windows.py", "deciding.py")}
-    copies |= {f"scripts/pipelines/{file.name}": file for file in pipelines.iterdir() if file.name.endswith(".py")}
-    return {"scripts/__init__.py": ""} | {path: file.read_text(encoding="utf-8") for path, file in copies.items()}
+    copies = {f"scripts/inference/{name}": inference / name for name in ("windows.py", "deciding.py")}
+    copies |= {f"scripts/volumes/pipelines/{f.name}": f for f in pipelines.iterdir() if f.name.endswith(".py")}
+    packages = {f"scripts/{package}__init__.py": "" for package in ("", "inference/", "volumes/")}
+    return packages | {path: file.read_text(encoding="utf-8") for path, file in copies.items()}
 
 
 def _metadata(card: ModelCard, name: str, source: Provenance) -> dict[str, Any]:
@@ -91,8 +92,8 @@ def _inference(card: ModelCard) -> dict[str, Any]:
     arguments = all_arguments(card.network, card.inputs, len(card.channels))
     arguments |= {key: f"$torch.nn.{arguments[key]}" for key in LAYER_ARGUMENTS if arguments.get(key)}
     inferer = dataclasses.asdict(inferer_of(card, card.classes))
-    module = type(pipeline).__module__.rpartition(".")[2]
-    inferer["pipeline"] |= {"_target_": f"scripts.pipelines.{module}.{type(pipeline).__name__}", "_requires_": ON_PATH}
+    module = type(pipeline).__module__.partition(".")[2]
+    inferer["pipeline"] |= {"_target_": f"scripts.{module}.{type(pipeline).__name__}", "_requires_": ON_PATH}
     load = "torch.load(str(@bundle_root) + '/models/model.pt', map_location='cpu', weights_only=True)"
     predict = "@inferer(item['image'][None].to(@device), @network)[0]"
     return {
@@ -114,7 +115,7 @@ def _inference(card: ModelCard) -> dict[str, Any]:
             "data": "$[{'image': path} for path in @datalist]",
             "transform": "@preprocessing",
         },
-        "inferer": {"_target_": "scripts.deciding.Inferer", **inferer},
+        "inferer": {"_target_": "scripts.inference.deciding.Inferer", **inferer},
         "postprocessing": _compose(
             {"_target_": "Invertd", "keys": "pred", "transform": "@preprocessing", "orig_keys": "image"},
             {

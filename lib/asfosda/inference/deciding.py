@@ -1,6 +1,6 @@
 """From a network's outputs to classes, and the same steps as the inferer of an exported bundle.
 
-A bundle carries a copy of this file, so it imports only torch, and `windows` by a relative import.
+A bundle carries a copy of this file, so it imports only torch, and `windows` and `pipelines` by relative imports.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..volumes.pipelines.restoring import shortlist
 from .windows import Forward, tiled
 
 NIFTI_UNITS = {1: 1000.0, 3: 0.001}
@@ -36,10 +37,12 @@ class Inferer:
     values: Sequence[int]
     """The mask value of each group."""
 
-    def logits(self, network: Forward, image: Tensor) -> Tensor:
-        return merge(tiled(network, image, self.patch, **self.tiling), self.groups)
+    def reduce(self, outputs: Tensor) -> Tensor:
+        return shortlist(merge(outputs, self.groups))
 
     def to_values(self, winners: Tensor) -> Tensor:
+        if list(self.values) == list(range(len(self.values))):
+            return winners.cpu()
         return torch.from_numpy(torch.tensor(self.values, dtype=torch.uint8).numpy()[winners.cpu().numpy()])
 
     def __call__(self, inputs: Any, network: Forward) -> Any:
@@ -49,5 +52,6 @@ class Inferer:
         affine[:3] *= NIFTI_UNITS.get(int(scan.meta.get("xyzt_units", 0)) & 7, 1.0)
         prepared = self.pipeline.prepare(scan.as_tensor().float().cpu(), affine)
         with torch.no_grad():
-            mask = self.to_values(prepared.winners(self.logits(network, prepared.image.to(inputs.device))))
+            listed = tiled(network, prepared.image.to(inputs.device), self.patch, self.reduce, **self.tiling)
+            mask = self.to_values(prepared.winners(listed))
         return type(inputs)(mask[None, None].float(), affine=scan.affine)

@@ -1,18 +1,18 @@
 """From a scan to a mask on its own grid."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from asfosda.inference.deciding import Inferer
-from asfosda.inference.prediction import forward
+from asfosda.inference.deciding import Inferer, merge
+from asfosda.inference.prediction import run_network
 from asfosda.models.card import ModelCard
 from asfosda.models.model import Model
 from asfosda.store.classes import values_in
 from asfosda.volumes.grid import Volume
+from asfosda.volumes.preprocessing import PreparedScan
 
 
 def inferer_of(card: ModelCard, classes: Sequence[str]) -> Inferer:
@@ -23,19 +23,22 @@ def inferer_of(card: ModelCard, classes: Sequence[str]) -> Inferer:
     )
 
 
-@torch.inference_mode()
 def segment_image(model: Model, image: Tensor) -> np.ndarray:
     """The mask of a preprocessed scan, on the model's grid and in its class order."""
     inferer = inferer_of(model.card, model.card.classes)
-    return inferer.to_values(_logits(model, inferer, image).max(dim=0).indices).numpy()
+
+    def winners(outputs: Tensor) -> Tensor:
+        return merge(outputs, inferer.groups).max(dim=0, keepdim=True).indices.to(torch.uint8)
+
+    return inferer.to_values(run_network(model, image, winners, model.card.tiling).maps[0].contiguous()).numpy()
+
+
+def segment_scan(model: Model, scan: Volume, classes: Sequence[str]) -> Volume:
+    return segment_prepared(model, model.card.preprocessing.prepare(scan), classes)
 
 
 @torch.inference_mode()
-def segment_scan(model: Model, scan: Volume, classes: Sequence[str]) -> Volume:
-    inferer, prepared = inferer_of(model.card, classes), model.card.preprocessing.prepare(scan)
-    return prepared.on_scan(inferer.to_values(prepared.prepared.winners(_logits(model, inferer, prepared.image))))
-
-
-def _logits(model: Model, inferer: Inferer, image: Tensor) -> Tensor:
-    model.network.module.eval()
-    return inferer.logits(partial(forward, model), image.to(model.device))
+def segment_prepared(model: Model, scan: PreparedScan, classes: Sequence[str]) -> Volume:
+    inferer = inferer_of(model.card, classes)
+    listed = run_network(model, scan.image, inferer.reduce, model.card.tiling).maps
+    return scan.on_scan(inferer.to_values(scan.prepared.winners(listed)))

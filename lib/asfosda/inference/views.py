@@ -1,6 +1,8 @@
 """Test-time views of a preprocessed scan. Drawing a view is separate from applying it and from undoing it."""
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from asfosda.models.card import ModelCard
 from asfosda.volumes.pipelines.resampling import rotation_grid, sample_slices
 
 AUGMENTED_VIEWS = 8
+REPRESENTATIVE_VIEWS = 5
 MAX_DEGREES = 15.0
 MAX_BRIGHTNESS = 0.2  # In standard deviations of the scan, as is the noise.
 MAX_CONTRAST = 0.25
@@ -28,6 +31,8 @@ class View:
     noise_seed: int = 0
     slice_axis: int = 0
     aspect: float = 1.0
+    weight: int = field(default=1, compare=False)
+    """How many views it stands for."""
 
     def apply(self, image: Tensor) -> Tensor:
         """The view of an image shaped (channels, ...). Intensities change in units of each channel's deviation."""
@@ -75,3 +80,19 @@ def draw_views(card: ModelCard, seed: int) -> list[View]:
         for _ in range(AUGMENTED_VIEWS)
     ]
     return [View(), *augmented]
+
+
+def representatives(views: Sequence[View]) -> list[View]:
+    """The original and the few views that are closest to all the rest, each weighted by how many it is closest to.
+
+    A flip changes a network's output about as much as the full range of rotation or of contrast does.
+    """
+    ranges = [
+        (v.degrees / MAX_DEGREES, (v.contrast - 1) / MAX_CONTRAST, v.brightness / MAX_BRIGHTNESS / 2) for v in views
+    ]
+    places = np.hstack([np.divide(ranges, 2), [[axis in view.flips for axis in range(3)] for view in views]])
+    distances = np.square(places[:, None] - places).sum(axis=-1)
+    choices = ([0, *others] for others in itertools.combinations(range(1, len(views)), REPRESENTATIVE_VIEWS - 1))
+    chosen = min(choices, key=lambda choice: distances[choice].min(axis=0).sum())
+    weights = np.bincount(distances[chosen].argmin(axis=0), minlength=len(chosen))
+    return [replace(views[index], weight=int(weight)) for index, weight in zip(chosen, weights, strict=True)]

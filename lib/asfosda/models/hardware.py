@@ -6,7 +6,7 @@ import joblib
 import torch
 
 from asfosda.errors import AsfosdaError
-from asfosda.models.model import Model
+from asfosda.models import team
 
 
 @dataclass(frozen=True)
@@ -25,22 +25,22 @@ def find_hardware(device: str = "auto") -> Hardware:
     chosen = torch.device(("cuda" if gpus else "cpu") if device == "auto" else device)
     if chosen.type == "cuda" and (chosen.index or 0) >= gpus:
         raise AsfosdaError(f"The setting 'device' is {device!r}, but torch finds {gpus} GPUs. Use auto or cpu.")
+    if team.size() > 1:
+        chosen = torch.device(chosen.type)  # Each process of a team has chosen its own GPU.
     cores = joblib.cpu_count(only_physical_cores=True)
     torch.set_num_threads(min(torch.get_num_threads(), cores))
     return Hardware(chosen, cores)
 
 
 def inference_dtype(device: torch.device) -> torch.dtype:
-    return torch.float16 if device.type == "cuda" else torch.float32
+    return torch.float16 if device.type == "cuda" else training_dtype(device)
 
 
-def training_dtype(model: Model) -> torch.dtype:
+def training_dtype(device: torch.device) -> torch.dtype:
     """Half precision on a GPU, and on a CPU that has instructions for bfloat16."""
-    if model.device.type == "cuda":
+    if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
-    # On feature maps two voxels deep or one wide, oneDNN's bfloat16 convolution gives wrong gradients or crashes.
-    is_safe = torch.cpu._is_avx512_bf16_supported() and min(model.probe()[1].shape[2:]) >= 4
-    return torch.bfloat16 if is_safe else torch.float32
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

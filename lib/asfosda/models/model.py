@@ -34,6 +34,11 @@ class Model:
     def device(self) -> torch.device:
         return next(self.network.module.parameters()).device
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of its input."""
+        return next(self.network.bottleneck.parameters()).dtype
+
     def to(self, device: torch.device) -> Self:
         self.network.module.to(device, memory_format=torch.channels_last_3d).eval()  # type: ignore[call-overload]
         return self
@@ -56,7 +61,7 @@ class Model:
         noise = torch.rand(1, self.card.inputs, *self.card.patch, generator=torch.Generator().manual_seed(0))
         seen: list[Tensor] = []
         with torch.no_grad(), self.network.bottleneck.register_forward_hook(lambda *call: seen.append(call[-1])):
-            return self.network.module.eval()(noise.to(self.device)), self.network.as_map(seen[0])
+            return self.network.module.eval()(noise.to(self.device, self.dtype)), self.network.as_map(seen[0])
 
     def is_finite(self) -> bool:
         return all(tensor.isfinite().all() for tensor in self.weights().values())

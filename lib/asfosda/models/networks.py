@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from dynamic_network_architectures.architectures.unet import PlainConvUNet, ResidualEncoderUNet
 from monai.networks.layers import SkipConnection
 from monai.networks.nets import UNETR, DynUNet, SegResNet, SwinUNETR, UNet
 from torch import Tensor, nn
 
 from asfosda.models.card import NetworkSpec
+from asfosda.models.kernels import choose_kernels
 
 LAYERS = ("Conv3d", "InstanceNorm3d", "BatchNorm3d", "Dropout3d", "LeakyReLU", "ReLU", "GELU")
 LAYER_ARGUMENTS = ("conv_op", "norm_op", "dropout_op", "nonlin")
@@ -81,19 +81,5 @@ def build_network(spec: NetworkSpec, inputs: int, outputs: int) -> Network:
                 raise ValueError(f"its {name} is {layer_name}, and only these are supported: {', '.join(LAYERS)}")
             arguments[name] = getattr(nn, layer_name)
     module = family.build(**arguments)
-    for layer in module.modules():
-        if type(layer) is nn.Conv3d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
-            layer.__class__ = OneDnnConv3d
+    choose_kernels(module)
     return Network(module, family.head(module), family.bottleneck(module))
-
-
-class OneDnnConv3d(nn.Conv3d):
-    """A convolution that always uses oneDNN on a CPU.
-
-    For one float32 volume with few slices, torch picks its reference kernel, which takes several times as long.
-    """
-
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if input.is_cpu and len(input) == 1 and torch.backends.mkldnn.is_available() and not self.training:
-            return torch.mkldnn_convolution(input, weight, bias, self.padding, self.stride, self.dilation, self.groups)  # type: ignore[arg-type]
-        return super()._conv_forward(input, weight, bias)

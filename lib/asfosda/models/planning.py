@@ -27,12 +27,16 @@ class Capacity:
     patches_per_scan: float
     """Spacing is made coarser until the median scan is no larger than this many patches."""
     widths: tuple[int, ...]
+    mixing: float = 2.0
+    """An axis is convolved once it has been halved, or its spacing is within this multiple of the finest."""
+    window: int = 7
+    """The side of Swin UNETR's attention windows. Their cost grows with its cube."""
 
 
 CAPACITY = {
-    ("unet", False): Capacity(72_000, 4.0, (16, 32, 64, 96, 128)),
+    ("unet", False): Capacity(72_000, 4.0, (16, 16, 32, 64, 96), mixing=1.25),
     ("unet", True): Capacity(96**3, 32.0, (32, 64, 128, 256, 320)),
-    ("swin_unetr", False): Capacity(32 * 64 * 64, 1.0, (12,)),
+    ("swin_unetr", False): Capacity(32 * 64 * 64, 1.0, (12,), window=4),
     ("swin_unetr", True): Capacity(96**3, 32.0, (48,)),
 }
 
@@ -53,14 +57,16 @@ def plan_model(
     if network == "unet":
         spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan)
         wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels)
-        spec = _unet(wanted, spacing, capacity.widths)
+        spec = _unet(wanted, spacing, capacity)
         divisor = np.prod(spec.arguments["strides"], axis=0)
     else:
         # Swin UNETR halves every axis five times, so an axis with fewer than 32 voxels is interpolated up to 32.
         coarsest = extent / 32
         spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan, coarsest)
         wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels, 32)
-        spec = NetworkSpec(name="SwinUNETR", arguments={"feature_size": capacity.widths[0]})
+        spec = NetworkSpec(
+            name="SwinUNETR", arguments={"feature_size": capacity.widths[0], "window_size": capacity.window}
+        )
         divisor = np.full(3, 32)
     patch = np.maximum(np.round(np.divide(wanted, divisor)), 1).astype(int) * divisor
     if (patch == divisor).all():  # Normalisation needs more than one voxel in the bottleneck.
@@ -102,13 +108,14 @@ def _patch(shape: np.ndarray, spacing: np.ndarray, voxels: int, shortest: int = 
     return tuple(patch)
 
 
-def _unet(patch: Sequence[int], spacing: np.ndarray, widths: Sequence[int]) -> NetworkSpec:
-    """An axis is convolved once its spacing is within twice the finest, and halved while it also has room."""
+def _unet(patch: Sequence[int], spacing: np.ndarray, capacity: Capacity) -> NetworkSpec:
+    """An axis is halved once its spacing is within twice the finest, for as long as it has room."""
+    widths = capacity.widths
     size, kernels, strides = np.array(patch, float), [], [np.ones(3, int)]
     for level in range(len(widths)):
-        fine = spacing <= 2 * spacing[size > 1].min(initial=spacing.max())
-        kernels.append(np.where(fine, 3, 1))
-        stride = np.where(fine & (size >= 2 * SMALLEST_FEATURE_MAP), 2, 1)
+        finest = spacing[size > 1].min(initial=spacing.max())
+        kernels.append(np.where((spacing <= capacity.mixing * finest) | (size < patch), 3, 1))
+        stride = np.where((spacing <= 2 * finest) & (size >= 2 * SMALLEST_FEATURE_MAP), 2, 1)
         # MONAI's network has at least three levels. A tiny volume gets them without halving.
         if level == len(widths) - 1 or (level >= 2 and stride.max() == 1):
             break

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from asfosda.inference.prediction import predict
 from asfosda.inference.views import View
@@ -13,7 +15,8 @@ from asfosda.models.card import ModelCard
 from asfosda.models.model import Model
 from asfosda.store.classes import values_in
 
-TEMPERATURE = 1.0
+CACHED_VOXELS = 16_384
+"""A CPU takes the logits of this many voxels at a time, which then stay in its cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,31 +31,41 @@ def unknown_channels(card: ModelCard) -> list[int]:
     return values_in(card.classes, card.new_classes or card.classes)
 
 
-def entropy(logits: Tensor, unknown: Sequence[int]) -> Tensor:
-    """Equation 1 at each voxel: H = -sum of p_i log p_i over the unknown classes, with softmax over all classes."""
-    log_p = logits[list(unknown)] - logits.logsumexp(dim=0)
-    return -(log_p.exp() * log_p).sum(dim=0)
+def entropy_and_energy(logits: Tensor, unknown: Sequence[int]) -> Tensor:
+    """Equations 1 and 4 at each voxel, with T = 1, shaped (2, ...). Sums run over the unknown classes.
 
-
-def energy(logits: Tensor, unknown: Sequence[int], temperature: float = TEMPERATURE) -> Tensor:
-    """Equation 4 at each voxel: E = -T log of the sum of exp(z_i / T) over the unknown classes."""
-    return -temperature * (logits[list(unknown)] / temperature).logsumexp(dim=0)
+    E = -log sum exp(z_i), and H = -sum p_i log p_i with softmax over all classes. With q the softmax over the unknown
+    classes alone and P their total probability, H = -P (log P + sum q_i log q_i), so each logit is exponentiated once.
+    """
+    known = [channel for channel in range(len(logits)) if channel not in unknown]
+    parts = []
+    for run in logits.flatten(1).split(CACHED_VOXELS if logits.is_cpu else logits[0].numel(), dim=1):
+        run = run.contiguous()
+        below = run[list(unknown)]
+        below -= (highest := below.amax(dim=0))
+        shares = below.exp()
+        log_total = (total := shares.sum(dim=0)).log()
+        energy = -(highest + log_total)
+        log_share = functional.logsigmoid(-energy - run[known].logsumexp(dim=0))
+        entropy = -log_share.exp() * (log_share + shares.mul_(below).sum(dim=0) / total - log_total)
+        parts.append(torch.stack([entropy, energy]))
+    return torch.cat(parts, dim=1).unflatten(1, logits.shape[1:])
 
 
 def cau_and_ceu(views: Iterable[tuple[Tensor, Tensor, Tensor]]) -> tuple[float, float]:
-    """Equations 3 and 6, from each view's entropy, energy and in-view mask, the original first.
+    """Equations 3 and 6, from each view's entropy, energy and weight, the original first. Out of view, weight is 0.
 
-    At each voxel, CAU is the mean entropy and CEU the population variance of the energy, over the views that hold
-    the voxel. Both are then averaged over voxels. Views are reduced as they arrive, by Welford's method.
+    At each voxel, CAU is the mean entropy and CEU the population variance of the energy, over the views. Both are then
+    averaged over voxels. Views are reduced as they arrive, by Welford's method.
     """
     count = mean_entropy = mean_energy = squares = torch.zeros(())
-    for view_entropy, view_energy, in_view in views:
-        count = count + in_view
-        weight = in_view / count
-        mean_entropy = mean_entropy + weight * (view_entropy - mean_entropy)
-        deviation = view_energy - mean_energy
-        mean_energy = mean_energy + weight * deviation
-        squares = squares + in_view * deviation * (view_energy - mean_energy)
+    for entropy, energy, weight in views:
+        count = count + weight
+        share = weight / count
+        mean_entropy = torch.addcmul(mean_entropy, share, entropy - mean_entropy)
+        deviation = energy - mean_energy
+        mean_energy = torch.addcmul(mean_energy, share, deviation)
+        squares = torch.addcmul(squares, deviation.square_(), weight * (1 - share))
     return mean_entropy.mean().item(), (squares / count).mean().item()
 
 
@@ -63,11 +76,10 @@ def score_scan(model: Model, image: Tensor, views: Sequence[View]) -> Score:
     embeddings = []
 
     def measure(view: View) -> tuple[Tensor, Tensor, Tensor]:
-        prediction = predict(model, view.apply(image))
+        prediction = predict(model, view.apply(image), partial(entropy_and_energy, unknown=unknown))
         embeddings.append(prediction.embedding)
-        maps = torch.stack([entropy(prediction.logits, unknown), energy(prediction.logits, unknown)])
-        maps, in_view = view.invert(maps)
-        return maps[0], maps[1], in_view
+        maps, in_view = view.invert(prediction.maps)
+        return maps[0], maps[1], in_view * view.weight
 
     cau, ceu = cau_and_ceu(map(measure, views))
     return Score(cau, ceu, embeddings[0].cpu().numpy())

@@ -1,4 +1,4 @@
-"""What the server does by itself: notice new files, warm up, score, and start scheduled or interrupted training."""
+"""What the server does by itself: notice new files, warm up, score, segment ahead, and start training that is due."""
 
 import logging
 import threading
@@ -21,6 +21,8 @@ SHARE_OF_TIME = 0.02
 """On a large folder, looks are spaced so that they take no more than this."""
 SECONDS_BETWEEN_RETRIES = 900
 SECONDS_BETWEEN_CLEANUPS = 600
+SECONDS_FOR_REQUESTS = 0.05
+"""Between two masks that are computed ahead, so that a waiting request gets the model first."""
 REQUESTED = "requested_training"
 
 
@@ -30,6 +32,7 @@ class Supervisor:
         self.workspace = campaign.workspace
         self.training, self.scoring, self.batch = Lane("train"), Lane("scoring"), Lane("batch_infer")
         self.clock = Clock(campaign.workspace, self.advance)
+        self.queue_moved = threading.Event()
         self._deciding = threading.RLock()
         self._tried: dict[str, tuple[int, float]] = {}
 
@@ -41,6 +44,7 @@ class Supervisor:
         self.clock.start()
         self.advance()
         threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
+        threading.Thread(target=self._segment_ahead, name="presegmenting", daemon=True).start()
 
     def train(self, options: dict[str, Any], *, enqueue: bool) -> Task:
         """Train now, or after the warm-up. Behind a full training it waits only with `enqueue`, and only once."""
@@ -54,11 +58,12 @@ class Supervisor:
             self.workspace.db.set(REQUESTED, request)
             return self.training.submit(Task(request, self._after_request))
 
-    def score(self) -> Task:
+    def score(self, **options: Any) -> Task:
         """Start scoring, or return the pass that is under way: it follows the served model by itself."""
         with self._deciding:
             active = self.scoring.active()
-            return active[0] if active else self.scoring.submit(Task({"method": SCORING, "by": caller_name()}))
+            request = {"method": SCORING, **options, "by": caller_name()}
+            return active[0] if active else self.scoring.submit(Task(request))
 
     def nudge(self) -> None:
         """After a label: start the training that it makes due. The label is safe, so a failure here is not its."""
@@ -81,9 +86,9 @@ class Supervisor:
             elif scoring:
                 self._score_if_due()
 
-    def _score_if_due(self) -> None:
+    def _score_if_due(self, **options: Any) -> None:
         if not self.scoring.active() and duties.scoring_due(self.workspace) and self._worth_trying(SCORING):
-            self.score()
+            self.score(**options)
 
     def _full_trainings(self) -> list[Task]:
         return [task for task in self.training.active() if task.request.get("stage") != WARMUP]
@@ -99,11 +104,11 @@ class Supervisor:
         self._tried[duty] = change, time.monotonic()
         return True
 
-    def _after_training(self, _task: Task, status: str) -> None:
+    def _after_training(self, task: Task, status: str) -> None:
         """Scoring starts before the training shows as done, so a client that polls both sees no idle moment."""
         with self._deciding:
             if status == "DONE" and len(self.training.active()) == 1:
-                self._score_if_due()
+                self._score_if_due(**{key: value for key, value in task.request.items() if key == "gpus"})
 
     def _after_request(self, task: Task, status: str) -> None:
         with self._deciding:
@@ -121,6 +126,21 @@ class Supervisor:
         else:
             schedules.finish(self.workspace, run, "stopped" if status == "STOPPED" else "failed", task.error)
         self._after_training(task, status)
+
+    def _segment_ahead(self) -> None:
+        last_error = None
+        while True:
+            self.queue_moved.clear()
+            busy, started = False, time.thread_time()
+            try:
+                busy, last_error = self.campaign.segmenter.work_ahead(), None
+            except Exception as error:  # A request for the mask then meets the same error, and reports it.
+                if str(error) != last_error:
+                    logger.exception("Could not segment ahead")
+                last_error = str(error)
+            pause = max(SECONDS_BETWEEN_LOOKS / 2, (time.thread_time() - started) / SHARE_OF_TIME)
+            time.sleep(SECONDS_FOR_REQUESTS)
+            self.queue_moved.wait(0 if busy else min(pause, SECONDS_BETWEEN_CLEANUPS))
 
     def _watch(self) -> None:
         cleaned, last_error = -float("inf"), None

@@ -56,19 +56,17 @@ class Infer(InferTask):
         suffix = request.get("result_extension") or ".nii.gz"
         if suffix not in WRITABLE:
             raise AsfosdaError(f"result_extension cannot be {suffix!r}. Ask for one of {', '.join(WRITABLE)}.")
-        version = None
-        if isinstance(image, Path):
-            mask, version = segmenter.scan(
-                read_scan(image, self.campaign.workspace.channels, request.get("image_name"))
-            )
-        elif request.get("saved_label", True) and (saved := segmenter.saved_work(image)):
-            mask = saved
-        else:
-            mask, version = segmenter.case(image)
-        classes, folder = self.campaign.settings.labels, self.campaign.workspace.uploads
+        classes, folder, version = self.campaign.settings.labels, self.campaign.workspace.uploads, None
         folder.mkdir(exist_ok=True)
         path = folder / f"mask-{uuid.uuid4().hex}{suffix}"
-        write_mask(path, mask, classes)
+        if isinstance(image, Path):
+            scan = read_scan(image, self.campaign.workspace.channels, request.get("image_name"))
+            mask, version = segmenter.scan(scan)
+            write_mask(path, mask, classes)
+        elif request.get("saved_label", True) and (saved := segmenter.saved_work(image)):
+            write_mask(path, saved, classes)
+        else:
+            version = segmenter.write_case(image, path)
         names = {name: value for value, name in enumerate(classes, start=1)}
         return str(path), {"label_names": names, "model_version": version, "saved_label": version is None}
 
@@ -110,7 +108,7 @@ class Scoring(ScoringMethod):
         self.campaign = campaign
 
     def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
-        return reported(Campaign(self.campaign.workspace, request.get("by")).score)
+        return reported(lambda: Campaign(self.campaign.workspace, request.get("by")).score(gpus=request.get("gpus")))
 
 
 class Trainer(TrainTask):
@@ -138,7 +136,7 @@ class Trainer(TrainTask):
         campaign = Campaign(self.campaign.workspace, request.get("by"))
         if request.get("stage") == WARMUP:
             return reported(campaign.warm_up)
-        options = {key: request[key] for key in ("steps", "serve_if_worse") if key in request}
+        options = {key: request[key] for key in ("steps", "serve_if_worse", "gpus") if key in request}
         return reported(lambda: campaign.train(score=False, wait=True, **options))
 
 

@@ -14,6 +14,7 @@ Preset = Literal["auto", "paper"]
 Steps = Annotated[int, Field(ge=1, le=10_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+Gpus = Annotated[str, Field(pattern=r"^(all|\d{1,3}( *, *\d{1,3})*)$", coerce_numbers_to_str=True)]
 
 
 def _axis_codes(value: Any) -> str:

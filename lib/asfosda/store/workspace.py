@@ -21,6 +21,7 @@ class Workspace:
         self.studies = studies
         self.folder = folder
         self.cache = folder / "cache"
+        self.masks = self.cache / "masks"
         self.runs = folder / "runs"
         self.uploads = folder / "uploads"
         self.log_file = folder / "server.log"

@@ -1,19 +1,22 @@
 """The stages of recipe `paper`: the warm-up, supervised training, and self-training on pseudo-labels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from asfosda.errors import NotFoundError, UnreadableError
 from asfosda.inference.segmentation import segment_image
+from asfosda.models import team
 from asfosda.models.model import Model
+from asfosda.models.optimizing import optimized
 from asfosda.progress import track
 from asfosda.store.classes import values_in, without
 from asfosda.training.examples import Example
 from asfosda.training.fitting import Stage, fit
+from asfosda.training.step import Supervised
 from asfosda.volumes.metrics import dice
 
 NEW_HEAD_RATE = 10.0
@@ -52,7 +55,8 @@ def warm_up(model: Model, labeled: Sequence[Example], steps: int, run: Run) -> i
     taught = _classes_in(model, labeled)
     _mark_trained(model, taught)
     for index in range(WARMUP_ROUNDS):
-        stage = Stage("Warm-up" if index == 0 else f"Warm-up, round {index + 1}", [labeled], steps, NEW_HEAD_RATE)
+        name = "Warm-up" if index == 0 else f"Warm-up, round {index + 1}"
+        stage = Stage(name, Supervised([labeled]), steps, NEW_HEAD_RATE)
         run.fit(model, stage, done=index * steps, total=(index + 1) * steps)
         if not set(unseen_classes(model, labeled)) & set(taught):
             break
@@ -68,39 +72,44 @@ def adapt(model: Model, labeled: Sequence[Example], unlabeled: Sequence[Image], 
     head_rate = NEW_HEAD_RATE if set(taught) & set(model.card.untrained) else 1.0
     _mark_trained(model, taught)
     second = steps // 2 if unlabeled else 0
-    run.fit(model, Stage("Supervised", [labeled], steps - second, head_rate), done=0, total=steps)
+    run.fit(model, Stage("Supervised", Supervised([labeled]), steps - second, head_rate), done=0, total=steps)
     if not second:
         return 0
     run.report("Pseudo-labels", steps - second, steps)
     pseudo = _pseudo_labels(model, unlabeled, run.folder)
     groups = [labeled, pseudo] if pseudo else [labeled]
-    run.fit(model, Stage("Self-training", groups, second), done=steps - second, total=steps)
+    run.fit(model, Stage("Self-training", Supervised(groups), second), done=steps - second, total=steps)
     return len(pseudo)
 
 
 def unseen_classes(model: Model, labeled: Sequence[Example]) -> tuple[str, ...]:
     """The new classes that the model does not find in any of the labels it was trained on."""
     classes, unseen = model.card.classes, set(model.card.new_classes)
+    fast = optimized(model)
     for example in labeled:
         if unseen & set(_classes_in(model, [example])):
-            overlap = dice(_argmax(model, example.image), np.asarray(example.label()), len(classes))
+            overlap = dice(
+                segment_image(fast, torch.from_numpy(example.image())), np.asarray(example.label()), len(classes)
+            )
             unseen -= {name for name, value in zip(classes, overlap, strict=True) if value >= FOUND_DICE}
     return tuple(name for name in classes if name in unseen)
 
 
 def _pseudo_labels(model: Model, images: Sequence[Image], folder: Path) -> list[Example]:
+    results = team.spread(partial(_pseudo_labeler, folder), model, enumerate(track(images, "Pseudo-labels")))
+    return [example for _, example in results if isinstance(example, Example)]  # A scan may go away during the run.
+
+
+def _pseudo_labeler(folder: Path, model: Model) -> tuple[Callable, Callable]:
     # The model cannot predict a class that it has not met, so its background may hide one.
-    examples, silent = [], tuple(values_in(model.card.classes, model.card.untrained))
-    for index, image in enumerate(track(images, "Pseudo-labels")):
-        try:
-            examples.append(Example.create(image, _argmax(model, image), folder / f"pseudo-{index}.npy", silent))
-        except (NotFoundError, UnreadableError):  # The scan went away during the run. The others are enough.
-            continue
-    return examples
+    fast, silent = optimized(model), tuple(values_in(model.card.classes, model.card.untrained))
 
+    def label(read: tuple[int, Image, np.ndarray]) -> Example:
+        index, image, array = read
+        mask = segment_image(fast, torch.from_numpy(array))
+        return replace(Example.create(lambda: array, mask, folder / f"pseudo-{index}.npy", silent), image=image)
 
-def _argmax(model: Model, image: Image) -> np.ndarray:
-    return segment_image(model, torch.from_numpy(image()))
+    return lambda item: (*item, item[1]()), label
 
 
 def _classes_in(model: Model, examples: Sequence[Example]) -> list[str]:

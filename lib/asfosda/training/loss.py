@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 
 import torch
-from monai.losses import DiceLoss
 from torch import Tensor
-from torch.nn import functional
 
-_DICE = DiceLoss(include_background=False, batch=True)
+SMOOTHING = 1e-5
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor, silent: Sequence[Sequence[int]]) -> Tensor:
     """The loss of logits (batch, channels, ...) against labels (batch, ...).
 
+    It equals cross-entropy plus MONAI's batch `DiceLoss` without the background, but builds no one-hot labels.
     `silent` lists, for each label, the channels that it says nothing about. Their probability counts as the
     background's, so finding such an organ in the label's background costs nothing.
     """
-    log_p = logits.float().contiguous().log_softmax(dim=1)
+    log_p = logits.log_softmax(dim=1)
     if any(silent):
         log_p = torch.stack([_merge(one, list(channels)) for one, channels in zip(log_p, silent, strict=True)])
-    one_hot = torch.zeros_like(log_p).scatter_(1, labels[:, None], 1.0)
-    return functional.nll_loss(log_p, labels) + _DICE(log_p.exp(), one_hot)
+    of_label, flat, channels = log_p.gather(1, labels[:, None]).flatten(), labels.flatten(), log_p.shape[1]
+    overlap = log_p.new_zeros(channels).scatter_add(0, flat, of_label.exp())
+    sizes = log_p.exp().flatten(2).sum(dim=(0, 2)) + flat.bincount(minlength=channels)
+    return 1 - ((2 * overlap + SMOOTHING) / (sizes + SMOOTHING))[1:].mean() - of_label.mean()
 
 
 def _merge(log_p: Tensor, channels: list[int]) -> Tensor:

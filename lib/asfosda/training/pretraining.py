@@ -15,9 +15,10 @@ from asfosda.models.planning import NetworkName, plan_model
 from asfosda.progress import track
 from asfosda.store.classes import numbered, parse_classes, without
 from asfosda.store.settings import Device, Options, Preset, Seed, Steps, validated
+from asfosda.training.duration import PAPER_SOURCE_EPOCHS, epoch_steps, plan_steps
 from asfosda.training.examples import Example
 from asfosda.training.fitting import Stage, fit
-from asfosda.training.steps import PAPER_SOURCE_EPOCHS, epoch_steps, plan_steps
+from asfosda.training.step import Supervised
 from asfosda.volumes.cache import ScanCache
 from asfosda.volumes.dataset import Dataset, read_dataset
 from asfosda.volumes.labels import read_label
@@ -54,17 +55,17 @@ def pretrain(
     source = Provenance(kind="data set", name=Path(dataset).resolve().name, licence=data.licence)
     model = Model.untrained(card.model_copy(update={"source": source}), chosen.seed).to(hardware.device)
     with tempfile.TemporaryDirectory(prefix="asfosda-") as folder:
-        examples = _examples(data, card, Path(folder))
+        examples = read_examples(data, card, Path(folder))
         if chosen.preset == "paper":
             planned = epoch_steps(PAPER_SOURCE_EPOCHS, len(examples))
         else:
             planned = plan_steps(card, hardware, sum(example.label().size for example in examples))
-        fit(model, Stage("Pretraining", [examples], chosen.steps or planned), seed=chosen.seed)
+        fit(model, Stage("Pretraining", Supervised([examples]), chosen.steps or planned), seed=chosen.seed)
     save_model(model, out)
     return out
 
 
-def _examples(data: Dataset, card: ModelCard, folder: Path) -> list[Example]:
+def read_examples(data: Dataset, card: ModelCard, folder: Path) -> list[Example]:
     examples, cache = [], ScanCache(folder / "scans", card.preprocessing, card.inputs)
     for index, (image, label_file) in enumerate(track(data.training, "Reading")):
         scan = read_scan(image, card.inputs)

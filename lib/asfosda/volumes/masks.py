@@ -14,7 +14,7 @@ from nibabel.nifti1 import Nifti1Extension
 from asfosda.errors import AsfosdaError
 from asfosda.volumes.formats import SEGMENTATION, extension
 from asfosda.volumes.grid import LPS_TO_RAS, Volume
-from asfosda.volumes.nifti import load_nifti
+from asfosda.volumes.nifti import load_nifti, save_nifti
 from asfosda.volumes.reading import is_nifti, reading
 
 FORMAT_VERSION = 1
@@ -37,7 +37,7 @@ def write_mask(path: Path, mask: Volume, classes: Sequence[str], **notes: Any) -
         image.header.set_xyzt_units("mm")
     document = {"asfosda": FORMAT_VERSION, "classes": list(classes), **notes}
     image.header.extensions.append(Nifti1Extension("comment", json.dumps(document).encode()))
-    nibabel.save(image, path)
+    save_nifti(image, path)
 
 
 def write_nrrd(path: Path, mask: Volume, classes: Sequence[str] = (), encoding: str = "gzip") -> None:

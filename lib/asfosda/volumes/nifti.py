@@ -7,7 +7,9 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 from nibabel.openers import ImageOpener
+from nibabel.volumeutils import array_from_file
 
 from asfosda.volumes.grid import MILLIMETRES, Grid, NiftiPlacement, itk_affine
 
@@ -29,6 +31,25 @@ def load_nifti(path: Path) -> Any:
                 raise ValueError(f"its header is {length:,} bytes long, and the limit is {MAX_EXTENSION_BYTES:,}")
             kind.from_fileobj(io.BytesIO(start + file.read(length)), check=False)
     return nibabel.load(path, mmap=False)
+
+
+def nifti_voxels(path: Path) -> np.ndarray:
+    """As stored, or in float32 if the header scales them. ISA-L unpacks them about twice as fast as zlib."""
+    stored = load_nifti(path).dataobj
+    with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:  # type: ignore[operator]
+        array = array_from_file(stored.shape, stored.dtype, file, stored.offset, mmap=False)
+    if (stored.slope, stored.inter) != (1, 0) and array.dtype.kind in "iuf":
+        array = array.astype(np.float32)
+        array *= stored.slope
+        array += stored.inter
+    return array
+
+
+def save_nifti(image: nibabel.Nifti1Image, path: Path) -> None:
+    """Equal images give equal bytes."""
+    packed = path.suffix.lower() == ".gz"
+    with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else file as stream:
+        image.to_stream(stream)
 
 
 def nifti_grid(path: Path) -> tuple[Grid, tuple[int, ...]]:

@@ -10,17 +10,18 @@ from typing import Any
 
 import nrrd
 import numpy as np
+from isal import isal_zlib
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from asfosda.errors import NotFoundError, TooLargeError, UnavailableError, UnreadableError, one_line
 from asfosda.volumes.formats import DETACHED, EXTENSIONS, channel_files, data_file, extension
 from asfosda.volumes.grid import MILLIMETRES, Grid, Volume, itk_affine
-from asfosda.volumes.nifti import load_nifti, nifti_grid
+from asfosda.volumes.nifti import nifti_grid, nifti_voxels
 
 MAX_VOXELS = 600_000_000  # A 512 x 512 x 2,200 CT fits.
 FROM_READERS: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error)
-FROM_READERS += (ImageFileError, HeaderDataError, nrrd.NRRDError)
+FROM_READERS += (ImageFileError, HeaderDataError, nrrd.NRRDError, isal_zlib.error)
 
 
 @contextmanager
@@ -87,7 +88,7 @@ def read_layers(path: Path, grid: Grid, name: str) -> np.ndarray:
 
             array = series_voxels(path)
         elif is_nifti(path):
-            array = np.asarray(load_nifti(path).dataobj)
+            array = nifti_voxels(path)
         else:
             import SimpleITK
 

@@ -16,7 +16,9 @@ Params = Annotated[str, Form()]
 @router.post("/activelearning/{strategy}", dependencies=USER, tags=["ActiveLearning"])
 def next_sample(server: Server, strategy: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
     """Lease the next case to label, and say why it was picked. An empty object means that there are no more."""
-    return named_task(server.app._strategies, strategy, "strategy")(params or {}, server.app.datastore())
+    sample = named_task(server.app._strategies, strategy, "strategy")(params or {}, server.app.datastore())
+    server.supervisor.queue_moved.set()
+    return sample
 
 
 @router.put("/datastore/label", dependencies=ANNOTATOR, tags=["Datastore"])

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException
 
-from asfosda.campaign.campaign import TrainOptions
+from asfosda.campaign.campaign import ScoreOptions, TrainOptions
 from asfosda.campaign.label_index import ORIGINAL
 from asfosda.errors import AsfosdaError, BusyError, NotFoundError
 from asfosda.server.lanes import Lane, Task
@@ -19,12 +19,21 @@ Params = dict[str, Any] | None
 IGNORED = {"client_id", "model", "name", "device", "gpus", "multi_gpu"}
 
 
+def _gpus(params: Params) -> dict[str, Any]:
+    """As in MONAI Label, `gpus` counts only with `multi_gpu`."""
+    wanted = str((params or {}).get("multi_gpu")).lower() in ("true", "1")
+    return {"gpus": (params or {}).get("gpus") or "all"} if wanted else {}
+
+
 @router.post("/train/{model}", dependencies=ADMIN, tags=["Train"])
 def train(server: Server, model: str, params: Params = None, run_sync: bool = False, enqueue: bool = False) -> Any:
-    """Train and publish a version. During the warm-up the request is queued. It takes `steps` and `serve_if_worse`."""
+    """Train and publish a version. During the warm-up the request is queued.
+
+    It takes `steps`, `serve_if_worse`, and `multi_gpu` with `gpus`.
+    """
     named_task(server.app._trainers, model, "trainer")
     given = {key: value for key, value in (params or {}).items() if key not in IGNORED and value not in ("auto", "")}
-    options = validated(TrainOptions, given).model_dump(exclude_defaults=True)
+    options = validated(TrainOptions, given | _gpus(params)).model_dump(exclude_defaults=True)
     server.campaign.refresh()
     return _reply(server.supervisor.train(options, enqueue=enqueue), wait=run_sync)
 
@@ -39,15 +48,16 @@ def train_all(server: Server, params: Params = None, run_sync: bool = False) -> 
 
 
 @router.post("/scoring/{method}", dependencies=ANNOTATOR, tags=["Scoring"])
-def score(server: Server, method: str, run_sync: bool = False) -> Any:
+def score(server: Server, method: str, params: Params = None, run_sync: bool = False) -> Any:
     """Score the cases that the served model has not. The server also does this by itself."""
     named_task(server.app._scoring_methods, method, "scoring method")
-    return _reply(server.supervisor.score(), wait=run_sync)
+    options = validated(ScoreOptions, _gpus(params)).model_dump(exclude_defaults=True)
+    return _reply(server.supervisor.score(**options), wait=run_sync)
 
 
 @router.post("/scoring/", dependencies=ANNOTATOR, include_in_schema=False)
-def score_all(server: Server, run_sync: bool = False) -> dict[str, Any]:
-    return {SCORING: {"result": score(server, SCORING, run_sync), "detail": None}}
+def score_all(server: Server, params: Params = None, run_sync: bool = False) -> dict[str, Any]:
+    return {SCORING: {"result": score(server, SCORING, params, run_sync), "detail": None}}
 
 
 @router.post("/batch/infer/{model}", dependencies=ADMIN, tags=["Infer"])

@@ -1,6 +1,7 @@
 """nnU-Net v2's pipeline: reverse and transpose the axes, crop to what is not zero, normalise, resample."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from .prepared import Prepared, finite
-from .resampling import resize, resized_argmax
+from .resampling import resize
+from .restoring import axis_weights, interpolated_winners
 
 SCHEMES = ("ZScoreNormalization", "CTNormalization", "NoNormalization", "RescaleTo01Normalization")
 ANISOTROPY = 3
@@ -54,11 +56,13 @@ class NnUNet:
             _normalise(one[box], filled[box], **how) for one, how in zip(channels, self.normalisation, strict=True)
         ]
 
-        def winners(logits: Tensor) -> Tensor:
+        def winners(listed: Tensor) -> Tensor:
+            weights = [
+                axis_weights(old, partial(_spline, shape=(new, old), order=self.logit_orders[axis == back]))
+                for axis, (old, new) in enumerate(zip(shape, cropped, strict=True))
+            ]
             result = torch.zeros(filled.shape, dtype=torch.uint8)
-            result[box] = resized_argmax(
-                enumerate(logits), lambda z: _resample(z, cropped, self.logit_orders, back)
-            ).cpu()
+            result[box] = interpolated_winners(listed, weights, probabilities=False)
             return result.permute(np.argsort(self._order).tolist())
 
         return Prepared(

@@ -13,7 +13,7 @@ class Prepared:
     to_model: Callable[[Tensor], Tensor]
     """Resamples a map from the scan's voxels to the image's, linearly."""
     winners: Callable[[Tensor], Tensor]
-    """From logits on the image's voxels, the winning channel at each of the scan's voxels."""
+    """From a `restoring.shortlist` on the image's voxels, the winning channel at each of the scan's voxels."""
 
 
 def finite(array: Tensor) -> Tensor:

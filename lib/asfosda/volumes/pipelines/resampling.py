@@ -19,6 +19,8 @@ def resize(array: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _resize_2d(planes: Tensor, rows: int, columns: int) -> Tensor:
+    if columns == 1 < rows:  # With one column left, torch's filter repeats the first row.
+        return _resize_2d(planes.mT, columns, rows).mT
     shrinks = rows < planes.shape[1] or columns < planes.shape[2]
     return functional.interpolate(planes[None], size=(rows, columns), mode="bilinear", antialias=shrinks)[0]
 

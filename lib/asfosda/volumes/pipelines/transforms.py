@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .prepared import Prepared, finite
 from .resampling import resized_argmax
+from .restoring import planes, winner
 
 SUPPORTED = (
     "Orientation",
@@ -88,9 +89,9 @@ class Transforms:
                 MetaTensor(plane[None], affine=torch.tensor(affine)), image.affine, image.shape[1:]
             ).as_tensor()[0]  # type: ignore[attr-defined]
 
-        def winners(logits: Tensor) -> Tensor:
+        def winners(listed: Tensor) -> Tensor:
             if self.restore == "classes":
-                return to_scan(logits.max(dim=0).indices).round().to(torch.uint8)
-            return resized_argmax(enumerate(logits if self.restore == "logits" else logits.softmax(dim=0)), to_scan)
+                return to_scan(winner(listed)).round().to(torch.uint8)
+            return resized_argmax(planes(listed.cpu(), probabilities=self.restore == "probabilities"), to_scan)
 
         return Prepared(image.as_tensor().float(), to_model, winners)

@@ -4,7 +4,7 @@ import math
 
 from asfosda.models.card import ModelCard
 from asfosda.models.hardware import Hardware
-from asfosda.training.fitting import BATCH_SIZE
+from asfosda.training.step import BATCH_SIZE
 
 PASSES = 100
 FEWEST_CPU_STEPS = 600
