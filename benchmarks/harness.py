@@ -38,19 +38,22 @@ def free_port() -> int:
 class Server:
     """`monailabel start_server` on 127.0.0.1, with `conf` as its `--conf` keys. Its output goes to `log`."""
 
-    def __init__(self, studies: Path, *, extra: Sequence[str] = (), **conf: Any) -> None:
-        self.studies, self.port = studies, free_port()
+    def __init__(self, studies: Path, *, app: Path = APP, extra: Sequence[str] = (), **conf: Any) -> None:
+        self.app, self.studies, self.port = app, studies, free_port()
         self.log = studies.with_name(f"{studies.name}-server.log")
         self.url = f"http://127.0.0.1:{self.port}"
-        self.command = [sys.executable, "-m", "monailabel.main", "start_server", "--app", str(APP)]
+        self.command = [sys.executable, "-m", "monailabel.main", "start_server", "--app", str(app)]
         self.command += ["--studies", str(studies), "--host", "127.0.0.1", "--port", str(self.port), *extra]
         self.command += [word for key, value in conf.items() for word in ("--conf", key, str(value))]
         self.client = MONAILabelClient(self.url, tmpdir=str(studies.parent), client_id="user-xyz")
         self.http = httpx.Client(base_url=self.url, timeout=600, trust_env=False)
 
     def launch(self) -> None:
+        path = {} if self.app == APP else {"PYTHONPATH": str(APP.parents[1])}  # The baseline is in `benchmarks`.
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, cwd=self.studies.parent)
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, cwd=self.studies.parent, env=os.environ | path
+            )
 
     def start(self) -> Self:
         self.launch()
@@ -88,6 +91,10 @@ class Server:
             if last.get("status") == "ERROR":
                 raise RuntimeError("\n".join([last["error"], *last["details"]]))
 
+    def wait_until_idle(self) -> None:
+        process = psutil.Process(self.process.pid)
+        wait_for(lambda: process.cpu_percent(interval=1.5) < 10, 3600, 0)
+
     def tasks(self) -> list[psutil.Process]:
         return psutil.Process(self.process.pid).children(recursive=True)
 
@@ -108,8 +115,10 @@ def hardware() -> str:
 def save_result(name: str, result: dict[str, Any]) -> None:
     """Print a result, and write it to `benchmarks/results`."""
     rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 2))
-    text = json.dumps(rounded, indent=1) + "\n"
-    path = Path(__file__).parent / "results" / f"{name}.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(text)
-    print(text)
+    print(store_result(name, rounded))
+
+
+def store_result(name: str, result: Any) -> str:
+    text = json.dumps(result, indent=1) + "\n"
+    (Path(__file__).parent / "results" / f"{name}.json").write_text(text)
+    return text

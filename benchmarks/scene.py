@@ -29,19 +29,19 @@ class Scene:
         target = write_phantoms(folder / "target", "target", training=min(count, 50), shape=SHAPE)
         originals = sorted((target / "imagesTr").iterdir())
         self.studies.mkdir()
-        self._truth = {}
+        self.truth = {}
         for index in range(count):
             original = originals[index % len(originals)]
             os.link(original, self.studies / f"case_{index:05d}.nii.gz")
-            self._truth[f"case_{index:05d}"] = target / "labelsTr" / original.name
-        self.cases = list(self._truth)
+            self.truth[f"case_{index:05d}"] = target / "labelsTr" / original.name
+        self.cases = list(self.truth)
 
     def label(self, case: str, number: int) -> tuple[Path, list[dict[str, object]], np.ndarray]:
         """A label file with its classes in an order of its own, its `label_info`, and what should be stored.
 
         `number` is written into a corner in binary, so that no two labels are equal.
         """
-        truth = nibabel.load(self._truth[case])
+        truth = nibabel.load(self.truth[case])
         expected = np.asarray(truth.dataobj).copy()  # type: ignore[attr-defined]
         expected[:, 0, 0] = [number >> bit & 1 for bit in range(SHAPE[0])]
         order = np.random.default_rng(number).permutation(len(CLASSES))

@@ -1,0 +1,1 @@
+"""ASFOSDA beside stock MONAI, in the same run."""
