@@ -14,7 +14,14 @@ from benchmarks.speed.inputs import Inputs, main
 from benchmarks.speed.scoring import studies_of
 
 STEPS = 20
-READING = ("/info/", "/datastore/?output=all", "/logs/", "/model/asfosda", "/asfosda/status", "/asfosda/queue")
+READING: tuple[str, ...] = (
+    "/info/",
+    "/datastore/?output=all",
+    "/logs/",
+    "/model/asfosda",
+    "/asfosda/status",
+    "/asfosda/queue",
+)
 READING += ("/asfosda/history", "/asfosda/versions", "/asfosda/schedules", "/asfosda/runs", "/datastore/dataset")
 
 

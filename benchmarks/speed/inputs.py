@@ -46,6 +46,7 @@ class Inputs:
     networks: list[str]
     steps: int
     turns: int
+    stock_tiles: bool = False
 
     def model(self, network: str) -> Path:
         """Trained on first use, and kept in `work`."""
@@ -59,7 +60,11 @@ class Inputs:
     def _import_and_train(self, file: Path) -> None:
         """The U-Net's shape with instance norm, imported as a bundle with MONAI's transforms, and then trained."""
         own = load_model(self.model("unet")).card
-        shape = own.network.arguments | {"norm_name": "instance", "in_channels": 1, "out_channels": len(own.channels)}
+        shape: dict[str, Any] = own.network.arguments | {
+            "norm_name": "instance",
+            "in_channels": 1,
+            "out_channels": len(own.channels),
+        }
         spacing = list(own.preprocessing.pipeline.spacing)
         config = bundle_config({"_target_": "DynUNet", **shape}, fine=spacing, coarse=spacing, patch=list(own.patch))
         config["inferer"] |= {"overlap": 0.25, "mode": "gaussian"}
@@ -82,7 +87,7 @@ class Inputs:
 def mean_dice(masks: Sequence[Path], others: Sequence[Path]) -> float:
     """Over scans, and then over the classes that occur."""
     pairs = [[read_volume(path).array.astype(np.uint8) for path in pair] for pair in zip(masks, others, strict=True)]
-    values = np.array([dice(*pair, 255) for pair in pairs])  # type: ignore[call-arg]
+    values = np.array([dice(one, other, 255) for one, other in pairs])
     return float(np.nanmean(values[:, ~np.isnan(values).all(axis=0)], axis=0).mean())
 
 
@@ -123,6 +128,7 @@ def main(about: str | None, run: Callable[[Inputs], list[dict[str, Any]]]) -> No
     parser.add_argument("--networks", default="unet", help=f"Some of {','.join(NETWORKS)}. Default: unet.")
     parser.add_argument("--steps", type=int, default=600, help="For training the models. Default: 600.")
     parser.add_argument("--turns", type=int, default=3, help="Default: 3.")
+    parser.add_argument("--stock-tiles", action="store_true", help="Also score in the baseline's tiles.")
     parser.add_argument("--work", type=Path, help="Keeps the trained models for the next run.")
     parser.add_argument("--save", metavar="NAME", help="Also write benchmarks/results/NAME.json.")
     parser.add_argument("--json", action="store_true")
@@ -143,7 +149,9 @@ def main(about: str | None, run: Callable[[Inputs], list[dict[str, Any]]]) -> No
             dataset = _banded(scans[:8], scratch / f"{images.name}-bands")
         if given.full_size:
             scans = [full_size(scans[0], work / "full-size" / scans[0].name)]
-        inputs = Inputs(scans[: given.count], dataset, work, scratch, networks, given.steps, given.turns)
+        inputs = Inputs(
+            scans[: given.count], dataset, work, scratch, networks, given.steps, given.turns, given.stock_tiles
+        )
         where = {"scans": len(inputs.scans), "trained_on": dataset.name, "hardware": hardware()}
         rows = json.loads(json.dumps([row | where for row in run(inputs)]), parse_float=lambda x: round(float(x), 4))
     if given.save:

@@ -19,7 +19,7 @@ from asfosda.models.model import Model, load_model, save_model
 from asfosda.models.optimizing import optimized
 from asfosda.models.planning import plan_model
 from asfosda.query.uncertainty import score_scan
-from asfosda.volumes.reading import read_grid, read_scan
+from asfosda.volumes.reading import read_grid
 from benchmarks.bundles import bundle_config, write_bundle
 from benchmarks.speed.inputs import Inputs, full_size, main
 from benchmarks.speed.race import own_process, peak_gb
@@ -31,7 +31,7 @@ def job(work: str, file: Path, scan: Path, views: int | None, out: Path) -> dict
         asfosda.segment(file, scan, out)
     else:
         model = optimized(load_model(file, find_hardware().device))
-        image = model.card.preprocessing.prepare(read_scan(scan, 1)).image
+        image = model.card.preprocessing.read(scan, 1).image
         score_scan(model, image, draw_views(model.card, 0)[:views])
     return {"seconds": time.perf_counter() - started, "peak_gb": peak_gb()}
 

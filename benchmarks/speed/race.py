@@ -47,6 +47,7 @@ def _start() -> None:
 
     os.dup2(2, 1)  # Standard output is for the result alone.
     import sklearn.preprocessing  # noqa: F401
+    import torch._dynamo  # noqa: F401  The first optimiser would import it.
 
 
 def _turn(contender: Contender, number: int, cold: Sequence[Path]) -> tuple[Timed, float]:

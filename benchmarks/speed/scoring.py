@@ -9,7 +9,8 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from asfosda import Campaign
-from asfosda.models.model import load_model
+from asfosda.models.card import Tiling
+from asfosda.models.model import load_model, save_model
 from asfosda.query.pool import cdu
 from asfosda.volumes.formats import stem
 from benchmarks.speed import stock
@@ -52,25 +53,30 @@ def agreement(scores: list[tuple[float, float]], others: list[tuple[float, float
 def run(inputs: Inputs) -> list[dict[str, Any]]:
     rows = []
     for network in inputs.networks:
-        model = inputs.model(network)
-        contenders = {"stock": partial(baseline, model, inputs.scans)}
-        for recipe in ("default", "paper"):
-            studies = studies_of(inputs, f"{network}-{recipe}")
-            Campaign.init(studies, source=model, labels=load_model(model).card.classes, recipe=recipe)
-            contenders[recipe] = partial(ours, studies, inputs.scans)
+        file = inputs.model(network)
+        model, variants = load_model(file), {"default": (file, "default"), "exact": (file, "paper")}
+        if model.card.tiling.multiple and inputs.stock_tiles:
+            model.card = model.card.model_copy(update={"tiling": Tiling()})
+            save_model(model, tiled := inputs.scratch / "tiled.safetensors")
+            variants["exact, in the baseline's tiles"] = tiled, "paper"
+        contenders = {"stock": partial(baseline, file, inputs.scans)}
+        for index, (name, (source, recipe)) in enumerate(variants.items()):
+            studies = studies_of(inputs, f"{network}-{index}")
+            Campaign.init(studies, source=source, labels=model.card.classes, recipe=recipe)
+            contenders[name] = partial(ours, studies, inputs.scans)
         records = race(contenders, inputs.turns, inputs.scans)
         scores = {name: record.results[0] for name, record in records.items()}
         rows += [
             row(
-                f"{network}, recipe {recipe}",
-                records[recipe],
+                f"{network}, {name}",
+                records[name],
                 records["stock"],
-                headline=(network, recipe) == (inputs.networks[0], "default"),
-                approximates=recipe == "default",
-                agreement_with_exact=agreement(scores[recipe], scores["paper"]),
-                agreement_with_stock=agreement(scores[recipe], scores["stock"]),
+                headline=(network, name) == (inputs.networks[0], "default"),
+                approximates=name == "default",
+                agreement_with_exact=agreement(scores[name], scores["exact"]),
+                agreement_with_stock=agreement(scores[name], scores["stock"]),
             )
-            for recipe in ("default", "paper")
+            for name in variants
         ]
     return rows
 

@@ -8,7 +8,6 @@ import asfosda
 from asfosda.campaign.segmenting import segment_files
 from asfosda.models.hardware import find_hardware
 from asfosda.models.model import load_model
-from asfosda.models.optimizing import optimized
 from asfosda.volumes.formats import stem
 from benchmarks.speed import stock
 from benchmarks.speed.inputs import Inputs, main, mean_dice
@@ -25,8 +24,8 @@ def contend(name: str, model: Path, scans: list[Path], out: Path, _turn: int) ->
     if name == "default":
         asfosda.segment(model, scans, out)
     elif name == "exact":
-        exact = optimized(load_model(model, find_hardware().device), exact=True)
-        segment_files(exact, exact.card.classes, scans, out)
+        exact = load_model(model, find_hardware().device)
+        segment_files(exact, exact.card.classes, scans, out, exact=True)
     else:
         stock.segment(stock.load(model), scans, out, nearest=name == "nearest")
 

@@ -38,13 +38,13 @@ def oriented(model: Model, keys: Sequence[str] = ("image",)) -> list[Any]:
     return [transforms.LoadImaged(keys, ensure_channel_first=True), turn]
 
 
-def spaced(model: Model, case: dict[str, Any]) -> dict[str, Any]:
+def spaced(model: Model, case: Any) -> Any:
     """As the model was trained: an imported one with `Spacing`, and ours with averaging, which is also quicker."""
     keys, pipeline = [key for key in PAIR if key in case], model.card.preprocessing.pipeline
     if pipeline.kind != "resizing":
-        return transforms.Spacingd(keys, pipeline.spacing, mode=("bilinear", "nearest")[: len(keys)], dtype="f4")(case)  # type: ignore[return-value]
+        return transforms.Spacingd(keys, pipeline.spacing, mode=("bilinear", "nearest")[: len(keys)], dtype="f4")(case)
     shape = np.round(np.asarray(case["image"].pixdim) * case["image"].shape[1:] / pipeline.spacing).astype(int)
-    return transforms.Resized(keys, shape.tolist(), mode=("area", "nearest-exact")[: len(keys)])(case)  # type: ignore[return-value]
+    return transforms.Resized(keys, shape.tolist(), mode=("area", "nearest-exact")[: len(keys)])(case)
 
 
 class Spaced(transforms.Transform):
@@ -64,11 +64,11 @@ def autocast(model: Model) -> torch.autocast:
 @torch.inference_mode()
 def logits(model: Model, image: Tensor) -> Tensor:
     with autocast(model):
-        return sliding_window_inference(image[None], model.card.patch, 4, model.network.module, 0.25, "gaussian")[0]  # type: ignore[index, return-value]
+        return sliding_window_inference(image[None], model.card.patch, 4, model.network.module, 0.25, "gaussian")[0]
 
 
 def normalised(model: Model, image: Any) -> Tensor:
-    return transforms.NormalizeIntensity()(image).as_tensor().to(model.device)  # type: ignore[attr-defined]
+    return transforms.NormalizeIntensity()(image).as_tensor().to(model.device)  # type: ignore[union-attr]
 
 
 def score(file: Path, scans: Sequence[Path]) -> list[tuple[float, float]]:
@@ -123,7 +123,7 @@ def train(model: Model, cases: Sequence[tuple[Path, Path]], steps: int, seed: in
                 PAIR,
                 "label",
                 card.patch,
-                [classes - 1] + [1] * (classes - 1),
+                [classes - 1.0] + [1.0] * (classes - 1),
                 indices_key="label_cls_indices",
                 warn=False,
             ),

@@ -10,12 +10,10 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from torch.nn import functional
 
 from asfosda.campaign.segmenting import segment_files
 from asfosda.models.hardware import autocast, find_hardware, training_dtype
 from asfosda.models.model import load_model
-from asfosda.models.optimizing import optimized
 from asfosda.training.fitting import Stage, fit
 from asfosda.training.pretraining import read_examples
 from asfosda.training.step import BATCH_SIZE, Supervised
@@ -38,7 +36,7 @@ def ours(inputs: Inputs, file: Path, steps: int, turn: int) -> Timed:
     started = time.perf_counter()
     fit(model, Stage("Training", Supervised([examples]), steps), seed=turn + 1)
     seconds = time.perf_counter() - started
-    segment_files(optimized(model), model.card.classes, inputs.scans, folder)
+    segment_files(model, model.card.classes, inputs.scans, folder)
     return Timed(seconds / steps, _dice(inputs, folder))
 
 
@@ -50,17 +48,16 @@ def baseline(inputs: Inputs, file: Path, steps: int, turn: int) -> Timed:
 
 
 def bare(file: Path, steps: int, _turn: int) -> Timed:
-    """One batch that is always there, cross-entropy alone and no optimiser, at our precision and memory layout."""
+    """One batch that is always there, no labels and no optimiser, at our precision and memory layout."""
     model = load_model(file, find_hardware().device)
     dtype, module, patch = training_dtype(model.device), model.network.module.train(), model.card.patch
     images = torch.randn(BATCH_SIZE, 1, *patch, device=model.device).to(memory_format=torch.channels_last_3d)
-    labels = torch.randint(len(model.card.channels), (BATCH_SIZE, *patch), device=model.device)
     started = time.perf_counter()
     for _ in range(steps):
         module.zero_grad()
         with autocast(model.device, dtype):
             outputs = module(images)
-        loss = functional.cross_entropy(outputs.float(), labels)
+        loss = outputs.square().mean()
         loss.backward()
     loss.item()  # Waits for a GPU.
     return Timed((time.perf_counter() - started) / steps)

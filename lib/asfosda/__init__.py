@@ -16,10 +16,11 @@ from asfosda.errors import AsfosdaError
 if TYPE_CHECKING:
     from asfosda.campaign import Campaign
     from asfosda.campaign.segmenting import segment
+    from asfosda.study.running import run_study
     from asfosda.training.pretraining import pretrain
     from asfosda.volumes.evaluation import evaluate
 
-__all__ = ["AsfosdaError", "Campaign", "evaluate", "pretrain", "segment"]
+__all__ = ["AsfosdaError", "Campaign", "evaluate", "pretrain", "run_study", "segment"]
 
 # Torch's idle threads spin long enough to slow two processes on the same cores tenfold. A short spin costs one process
 # nothing. It must be set before torch loads, and the server's tasks inherit it.
@@ -32,6 +33,7 @@ _HOMES = {
     "Campaign": "campaign",
     "segment": "campaign.segmenting",
     "pretrain": "training.pretraining",
+    "run_study": "study.running",
     "evaluate": "volumes.evaluation",
 }
 

@@ -27,6 +27,17 @@ class UnavailableError(UnreadableError):
     """A file that the system would not read just now. It may do so later."""
 
 
+SCAN_ERRORS = (NotFoundError, TooLargeError, UnreadableError)
+"""What reading one scan can raise. Work on the others goes on."""
+
+
+class ProblemsError(AsfosdaError):
+    """Several faults that were found together, each on a line of its own."""
+
+    def __init__(self, outcome: str, problems: list[str]) -> None:
+        super().__init__("\n".join([f"{outcome}:", *(f"- {' '.join(problem.splitlines())}" for problem in problems)]))
+
+
 def one_line(error: BaseException, limit: int = 300) -> str:
     """A library's error message, fit to quote inside ours."""
     return " ".join(str(error).split())[:limit].rstrip(".") or type(error).__name__
@@ -37,7 +48,9 @@ EXPECTED = (AsfosdaError, OSError, sqlite3.OperationalError)
 
 
 def explain(error: BaseException) -> str:
-    """One of the `EXPECTED` errors, on one line."""
+    """One of the `EXPECTED` errors, on one line unless it is a list."""
+    if isinstance(error, ProblemsError):
+        return str(error)
     if isinstance(error, AsfosdaError):
         return " ".join(str(error).splitlines())
     return f"A file could not be read or written: {one_line(error)}."

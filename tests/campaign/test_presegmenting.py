@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from asfosda.campaign import segmenting
+from asfosda.campaign import segmenter
 from asfosda.volumes.grid import place
 from asfosda.volumes.labels import own_names
 from asfosda.volumes.reading import read_volume
@@ -12,8 +12,8 @@ from benchmarks.harness import Server, wait_for
 
 @pytest.fixture
 def computed(monkeypatch):
-    calls, segment_scan = [], segmenting.segment_scan
-    monkeypatch.setattr(segmenting, "segment_scan", lambda *given: calls.append(1) or segment_scan(*given))
+    calls, segment_prepared = [], segmenter.segment_prepared
+    monkeypatch.setattr(segmenter, "segment_prepared", lambda *given: calls.append(1) or segment_prepared(*given))
     return calls
 
 

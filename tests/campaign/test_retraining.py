@@ -137,7 +137,7 @@ def test_one_training_runs_at_a_time(warm):
 def test_a_model_that_is_clearly_worse_on_the_test_cases_is_kept_but_not_served(warm, truth, tmp_path):
     (seed,), test_case = warm.status()["labeled"], label_next(warm, truth)
     warm.set_aside(test_case)
-    good = warm.train(score=False)
+    good = warm.train(steps=60, score=False)
     assert (good["held_back"], list(good["labels"]), good["pseudo_labeled"]) == (None, [seed], 10)
     assert good["test_dice"]["kidney"] > 50
     warm.submit(seed, edited(truth(seed), tmp_path / "a.nii", lambda array: np.roll(array, 12, 1)))

@@ -271,7 +271,7 @@ def test_each_kind_goes_through_the_loop_and_exports_a_bundle_that_monai_runs(
     campaign.submit(seed.id, edited(truth(seed.id), tmp_path / "a.nii", lambda a: np.array([0, 2, 2, 1, 0], "u1")[a]))
     assert campaign.score() == {"model_version": 1, "scored": 4}
     assert campaign.next()[0].figures["cpd"] > 0
-    assert campaign.train(steps=6, score=False)["pseudo_labeled"] == 4
+    assert campaign.train(steps=30, score=False)["pseudo_labeled"] == 4
     expected = read_volume(*campaign.segment(scan, tmp_path / "out"))
     assert len(np.unique(expected.array)) > 1
 

@@ -102,3 +102,12 @@ def test_a_bad_setting_ends_the_server_with_its_cause(studies, source):
     server.launch()
     assert server.process.wait(120) == 1
     assert server.log.read_text().splitlines()[-1].startswith("error: Unknown setting 'colour'")
+
+
+def test_a_baseline_answers_at_once_and_by_its_own_measure_once_that_is_taken(warm):
+    with Server(warm.workspace.studies) as server:
+        assert "coreset" not in server.get("/info/")["strategies"]
+        assert "not been measured for coreset" in server.post("/activelearning/coreset", {})["reason"]
+        wait_for(lambda: "furthest" in server.get("/asfosda/queue", strategy="coreset")[0]["reason"])
+        assert server.post("/activelearning/coreset", {})["distance"] > 0
+        assert len({pick["id"] for pick in server.get("/asfosda/queue", strategy="maxrep", n=20)}) == 9

@@ -10,7 +10,7 @@ from monai.losses import DiceCELoss
 import asfosda
 from asfosda.models.head import grow_head
 from asfosda.models.model import Model, load_model
-from asfosda.training import adaptation, fitting, patches, step
+from asfosda.training import adaptation, fitting, patches, pseudo, step
 from asfosda.training.examples import Example
 from asfosda.training.fitting import Stage, fit, learning_rate
 from asfosda.training.loss import segmentation_loss
@@ -111,13 +111,13 @@ def test_the_head_learns_at_its_own_rate(example):
 
 
 def test_self_training_fills_half_of_each_batch_with_pseudo_labels_made_once(example, tmp_path, monkeypatch):
-    drawn, made, argmax = [], [], adaptation.segment_image
+    drawn, made, argmax = [], [], pseudo.pseudo_labels
     monkeypatch.setattr(step, "draw_patch", lambda e, *a, **k: drawn.append(e) or patches.draw_patch(e, *a, **k))
-    monkeypatch.setattr(adaptation, "segment_image", lambda *a: made.append(len(drawn)) or argmax(*a))
+    monkeypatch.setattr(adaptation, "pseudo_labels", lambda *a: made.append(len(drawn)) or argmax(*a))
     model = Model.untrained(tiny_card()).to(CPU)
-    assert adaptation.adapt(model, [example], [example.image] * 3, 8, adaptation.Run(0, tmp_path)) == 3
+    assert adaptation.adapt(model, [example], dict.fromkeys("abc", example.image), 8, adaptation.Run(0, tmp_path)) == 3
     assert [e is example for e in drawn] == [True] * 8 + [True, False] * 4
-    assert made == [8, 8, 8]
+    assert made == [8]
 
 
 def test_the_warm_up_goes_on_while_a_class_is_unseen_up_to_a_limit(example, tmp_path, monkeypatch):

@@ -94,3 +94,22 @@ def test_ct_padding_counts_as_air(padding):
     clean = np.random.default_rng(0).normal(0, 200, (6, 6, 6))
     clean[:2, :2] = -1024
     assert torch.equal(z_scored(np.where(clean == -1024, padding, clean)), z_scored(clean))
+
+
+@given(st.sampled_from(ORIENTATIONS), st.sampled_from([-3024, np.nan, 0]), st.integers(1, 2000))
+def test_a_file_that_is_resized_as_it_is_read_gives_the_same_image(tmp_path, monkeypatch, orientation, corner, slab):
+    monkeypatch.setattr("asfosda.volumes.preprocessing.SLAB_VOXELS", slab)
+    array = np.random.default_rng(0).uniform(-1000, 1000, (12, 14, 9)).astype(np.float32)
+    array[:3, :3, 2:] = corner
+    image = nibabel.Nifti1Image(array, np.eye(4)).as_reoriented(nibabel.orientations.axcodes2ornt(orientation))
+    nibabel.save(image, tmp_path / "scan.nii.gz")
+    preprocessing = resizing("SAR", (2, 1.5, 0.8))
+    streamed = preprocessing.read(tmp_path / "scan.nii.gz", 1).image
+    assert torch.equal(streamed, preprocessing.prepare(Volume(array, np.eye(4))).image)
+    array[:3, :3, 2:] = -1024 if corner < 0 else np.nanmin(array) if corner else 0
+    torch.testing.assert_close(streamed, preprocessing.prepare(Volume(array, np.eye(4))).image, atol=1e-4, rtol=0)
+
+
+def test_resizing_to_one_column_keeps_the_rows():
+    rows = torch.tensor([0.0, 0, 0, 1, 1, 1])[None, :, None].expand(2, 6, 4)
+    assert resize(rows, (2, 2, 1))[0].flatten().round().tolist() == [0, 1]

@@ -16,7 +16,7 @@ def organs(count, shape, seed):
 
 @given(st.tuples(*[st.integers(1, 40)] * 3), st.sampled_from([0.6, 1.0, 1.7, 3.0]), st.sampled_from([2, 5, 105]))
 def test_the_winners_are_those_of_resampling_every_probability(shape, spacing, count):
-    prepared = Resizing((spacing,) * 3).prepare(torch.rand(1, *shape), torch.eye(4).numpy())
+    prepared = Resizing((spacing,) * 3).prepare(torch.rand(1, *shape).numpy(), torch.eye(4).numpy())
     logits = organs(count, prepared.image.shape[1:], seed=sum(shape))
     resampled = torch.stack([resize(plane, shape) for plane in logits.softmax(dim=0)])
     winners = prepared.winners(restoring.shortlist(logits))

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from asfosda.campaign import cases, creation, label_index, picking, status, versions
+from asfosda.campaign import cases, creation, label_index, measures, picking, status, versions
 from asfosda.campaign.backup import back_up
 from asfosda.errors import AsfosdaError
 from asfosda.query.pool import Pick
@@ -19,7 +19,7 @@ from asfosda.store.settings import Gpus, Options, Settings, Steps, validated
 from asfosda.store.workspace import Workspace
 
 if TYPE_CHECKING:
-    from asfosda.campaign.segmenting import Segmenter
+    from asfosda.campaign.segmenter import Segmenter
 
 Classes = str | Sequence[str]
 PathLike = str | Path
@@ -71,6 +71,7 @@ class Campaign:
 
     def next(self, count: int = 1, *, strategy: str = DEFAULT, lease: bool = False) -> list[Pick]:
         """The cases to label next, each with its reason. With `lease`, nobody else is offered them."""
+        measures.ask_for(self.workspace, strategy, self.who)
         return picking.next_cases(self.workspace, count, strategy, lease_to=self.who if lease else None)
 
     def skip(self, case: str) -> None:
@@ -173,15 +174,17 @@ class Campaign:
 
     @cached_property
     def segmenter(self) -> "Segmenter":
-        from asfosda.campaign.segmenting import Segmenter
+        from asfosda.campaign.segmenter import Segmenter
 
         return Segmenter(self.workspace)
 
     def segment(self, images: PathLike | Sequence[PathLike], out: PathLike) -> list[Path]:
         """Write `out/<case>.nii.gz` for each scan, or each scan in a folder, with the served model."""
+        from asfosda.campaign.loading import load_version
         from asfosda.campaign.segmenting import segment_files
 
-        return segment_files(self.segmenter.model()[1], self.settings.labels, images, Path(out), self.workspace.studies)
+        model = load_version(self.workspace, versions.served_number(self.workspace))
+        return segment_files(model, self.settings.labels, images, Path(out), self.workspace.studies)
 
     def export(self, out: PathLike, *, version: int | None = None, format: str | None = None) -> Path:
         """Write the served model, or `version`, as a `model` file or a MONAI `bundle`. By default `out` decides."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from asfosda.errors import AsfosdaError, NotFoundError, TooLargeError, UnavailableError, UnreadableError
+from asfosda.errors import SCAN_ERRORS, AsfosdaError, NotFoundError, UnavailableError
 from asfosda.store import files
 from asfosda.store.workspace import Workspace
 from asfosda.volumes import formats
@@ -54,7 +54,7 @@ def setting_aside(workspace: Workspace, case_id: str) -> Iterator[None]:
     """
     try:
         yield
-    except (NotFoundError, TooLargeError, UnreadableError) as error:
+    except SCAN_ERRORS as error:
         sql = "UPDATE cases SET problem = ?, stamp = CASE WHEN ? THEN '' ELSE stamp END WHERE id = ?"
         workspace.db.run(sql, str(error), _may_pass(error), case_id)
         workspace.db.log(FOLDER, "scan set aside", case_id, reason=str(error))
@@ -123,7 +123,8 @@ def _update(workspace: Workspace, case: sqlite3.Row, stamp: str, problem: str | 
     sql = "UPDATE cases SET present = 1, stamp = ?, problem = ?, digest = ? WHERE id = ?"
     workspace.db.run(sql, stamp, problem, case["digest"] if problem else digest, case["id"])
     if not problem and (digest is None or digest != case["digest"]):
-        workspace.db.run("DELETE FROM scores WHERE case_id = ?", case["id"])
+        for table in ("scores", "measures"):
+            workspace.db.run(f"DELETE FROM {table} WHERE case_id = ?", case["id"])
         workspace.db.run("UPDATE labels SET stamp = '' WHERE case_id = ?", case["id"])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from asfosda.campaign import cases, versions
+from asfosda.campaign import cases, measures, versions
 from asfosda.errors import AsfosdaError, NotFoundError
 from asfosda.store import files
 from asfosda.store.classes import numbered, values_in
@@ -59,7 +59,7 @@ def _found(studies: Path, folder: Path, settings: Settings, who: str, *, outside
     from asfosda.models.importers import import_source
     from asfosda.models.model import save_model
 
-    state: dict[str, Any] = {"settings": settings.model_dump(), "scored_version": None}
+    state: dict[str, Any] = {"settings": settings.model_dump(), "scored_version": None, measures.KEY: None}
     state |= {"channels": 1, "source_fingerprint": None, "source_note": None}
     model = import_source(Path(settings.source)) if settings.has_source else None
     if model:
@@ -82,7 +82,7 @@ def _found(studies: Path, folder: Path, settings: Settings, who: str, *, outside
                 kind="source", finds=model.card.source_classes, source=model.card.source.model_dump()
             )
         with db.transaction():
-            for table in ("versions", "scores", "queue"):
+            for table in ("versions", "scores", "measures", "queue"):
                 db.run(f"DELETE FROM {table}")
             for key, value in state.items():
                 db.set(key, value)
@@ -135,7 +135,10 @@ def _change(workspace: Workspace, new: Settings, who: str) -> None:
     if changes := {key: value for key, value in new.model_dump().items() if value != getattr(old, key)}:
         with workspace.db.transaction():
             workspace.db.set("settings", new.model_dump())
-            if "budget" in changes:
+            if "recipe" in changes:
+                workspace.db.run("DELETE FROM scores")
+                workspace.db.set("scored_version", None)
+            if changes.keys() & {"budget", "candidates", "recipe"}:
                 workspace.db.run("DELETE FROM queue")
             if "labels" in changes:  # A label that was refused for an unknown class may fit now.
                 workspace.db.run("UPDATE labels SET stamp = '' WHERE problem IS NOT NULL")

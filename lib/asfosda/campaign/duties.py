@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import Timeout
 
-from asfosda.campaign import versions
+from asfosda.campaign import measures, versions
 from asfosda.campaign.label_index import final_labels
 from asfosda.campaign.versions import Version
 from asfosda.errors import AsfosdaError
@@ -66,7 +66,8 @@ def scoring_due(workspace: Workspace) -> bool:
         return False
     current = versions.served_number(workspace)
     has_pool = workspace.db.row("SELECT 1 FROM pool LIMIT 1") is not None
-    return has_pool and (workspace.db.get("scored_version") != current or count_unscored(workspace, current) > 0)
+    is_behind = workspace.db.get("scored_version") != current or count_unscored(workspace, current) > 0
+    return has_pool and (is_behind or measures.are_due(workspace, current))
 
 
 def scores_are_behind(workspace: Workspace) -> bool:

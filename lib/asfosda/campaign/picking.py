@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from asfosda.campaign import versions
+from asfosda.campaign import measures, versions
 from asfosda.campaign.cases import get_case
 from asfosda.errors import AsfosdaError
+from asfosda.query.baselines import BASELINES
 from asfosda.query.pool import Pick, Pool
 from asfosda.query.strategies import SCORED, UNIFORM, resolve
 from asfosda.store.classes import without
@@ -48,6 +49,8 @@ def _in_order(workspace: Workspace, strategy: str, count: int) -> Iterator[Pick]
         yield from _by_scores(workspace, strategy, moment, count)
     if strategy == UNIFORM:
         reason = "Drawn at random."
+    elif has_labels and strategy in BASELINES:
+        reason = f"Drawn at random, because the pool has not been measured for {strategy} yet."
     elif has_labels:
         reason = "Drawn at random, because no free case has been scored yet."
     else:
@@ -59,7 +62,7 @@ def _in_order(workspace: Workspace, strategy: str, count: int) -> Iterator[Pick]
 
 
 def _by_scores(workspace: Workspace, strategy: str, moment: float, count: int) -> Iterator[Pick]:
-    caveat, position = _caveat(workspace), -1
+    caveat, position = _caveat(workspace, strategy), -1
     while True:
         rows = workspace.db.rows(
             "SELECT queue.* FROM queue CROSS JOIN pool ON id = case_id "
@@ -82,29 +85,41 @@ def scores_version(workspace: Workspace) -> int:
 def add_round(workspace: Workspace, strategy: str) -> bool:
     """Run a strategy on the scored cases that are not in its queue yet, and append its picks. False if none is left."""
     db = workspace.db
-    rows = db.rows(
+    if strategy in BASELINES:
+        measured = measures.measured_pool(workspace, strategy, budget(workspace))
+        picks = BASELINES[strategy].pick(measured) if measured else []
+    else:
+        pool = _scored_pool(workspace, strategy)
+        picks = SCORED[strategy](pool) if pool else []
+    first = db.value("SELECT count(*) FROM queue WHERE strategy = ?", strategy)
+    for position, pick in zip(itertools.count(first), picks):
+        db.put("queue", strategy=strategy, position=position, case_id=pick.id, reason=pick.reason, figures=pick.figures)
+    return bool(picks)
+
+
+def _scored_pool(workspace: Workspace, strategy: str) -> Pool | None:
+    rows = workspace.db.rows(
         "SELECT id, cau, ceu, embedding FROM scores CROSS JOIN pool ON id = case_id "
         "WHERE version = ? AND id NOT IN (SELECT case_id FROM queue WHERE strategy = ?) ORDER BY lot",
         *(scores_version(workspace), strategy),
     )
     if not rows:
-        return False
+        return None
     ids, cau, ceu, blobs = zip(*rows, strict=True)
     embeddings = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1)
-    pool = Pool(list(ids), np.array(cau), np.array(ceu), embeddings, budget(workspace))
-    first = db.value("SELECT count(*) FROM queue WHERE strategy = ?", strategy)
-    for position, pick in zip(itertools.count(first), SCORED[strategy](pool)):
-        db.put("queue", strategy=strategy, position=position, case_id=pick.id, reason=pick.reason, figures=pick.figures)
-    return True
+    return Pool(list(ids), np.array(cau), np.array(ceu), embeddings, budget(workspace), workspace.settings.candidates)
 
 
 def budget(workspace: Workspace) -> int:
     return workspace.settings.budget_of(workspace.db.value("SELECT count(*) FROM scans WHERE NOT test"))
 
 
-def _caveat(workspace: Workspace) -> str:
+def _caveat(workspace: Workspace, strategy: str) -> str:
     """What the scores rest on, where that is less than the served model on the whole pool."""
     number, current, notes = scores_version(workspace), versions.served_number(workspace), []
+    if strategy in BASELINES:
+        finished = measures.wanted(workspace).get(BASELINES[strategy].measure)
+        number = current if finished is None else finished
     if workspace.db.get("scored_version") is None:
         notes.append("Only part of the pool has been scored so far.")
     elif number != current:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from asfosda.campaign import checks, duties, versions
 from asfosda.campaign.cases import scan_digest, scan_path, setting_aside
 from asfosda.campaign.labeling import stored_label
-from asfosda.campaign.loading import model_to_train, scan_cache, scan_loader
+from asfosda.campaign.loading import load_version, model_to_train, scan_cache, scan_loader
 from asfosda.campaign.runs import Progress, only_run, run_folder
 from asfosda.campaign.versions import Kind, Version
 from asfosda.errors import AsfosdaError
@@ -26,7 +27,6 @@ from asfosda.training import adaptation
 from asfosda.training.duration import PAPER_TARGET_EPOCHS, epoch_steps, plan_steps, warmup_steps
 from asfosda.training.examples import Example
 from asfosda.volumes.cache import ScanCache
-from asfosda.volumes.reading import read_scan
 
 
 def warm_up(workspace: Workspace, who: str) -> Version | None:
@@ -37,13 +37,30 @@ def warm_up(workspace: Workspace, who: str) -> Version | None:
         return _run(workspace, "warmup", None, who, hold_back=False) if duties.warmup_due(workspace) else None
 
 
-def train(workspace: Workspace, who: str, *, steps: int | None, wait: bool, serve_if_worse: bool) -> Version:
+def train(
+    workspace: Workspace,
+    who: str,
+    *,
+    steps: int | None,
+    wait: bool,
+    serve_if_worse: bool,
+    method: adaptation.Method | None = None,
+) -> Version:
+    """A study gives a `method` in place of the recipe's own, and keeps to one in each campaign."""
     duties.require_labels(workspace)
     with only_run(workspace, wait=wait):
-        return _run(workspace, "trained", steps, who, hold_back=not serve_if_worse)
+        return _run(workspace, "trained", steps, who, hold_back=not serve_if_worse, method=method)
 
 
-def _run(workspace: Workspace, kind: Kind, steps: int | None, who: str, *, hold_back: bool) -> Version:
+def _run(
+    workspace: Workspace,
+    kind: Kind,
+    steps: int | None,
+    who: str,
+    *,
+    hold_back: bool,
+    method: adaptation.Method | None = None,
+) -> Version:
     settings = workspace.settings
     with Progress(workspace, kind) as progress:
         checks.check_new_labels(workspace)
@@ -59,13 +76,16 @@ def _run(workspace: Workspace, kind: Kind, steps: int | None, who: str, *, hold_
         else:
             steps = settings.warmup_steps or warmup_steps(steps, from_scratch=not settings.has_source)
         scans = [scan_digest(workspace, case_id) for case_id in (*cases, *pool)]
-        inputs = (kind, parent, steps, settings.seed, settings.labels, duties.digests(labels), scans)
+        inputs = (kind, parent, steps, settings.seed, settings.recipe, settings.labels, duties.digests(labels), scans)
         with run_folder(workspace, *inputs) as folder:
             examples, trained_on = _examples(workspace, model.card, cache, cases, folder)
-            run, pseudo_labeled = adaptation.Run(settings.seed, folder, progress.report), 0
+            run, pseudo_labeled = (
+                adaptation.Run(settings.seed, folder, progress.report, partial(load_version, workspace, 0)),
+                0,
+            )
             if kind == "trained":
-                images = [scan_loader(workspace, cache, case_id) for case_id in pool]
-                pseudo_labeled = adaptation.adapt(model, examples, images, steps, run)
+                images = {case_id: scan_loader(workspace, cache, case_id) for case_id in pool}
+                pseudo_labeled = (method or adaptation.adapt)(model, examples, images, steps, run)
             else:
                 steps = adaptation.warm_up(model, examples, steps, run)
             record = Version(
@@ -116,7 +136,7 @@ def _examples(
     for index, case_id in enumerate(cases):
         row, label = stored_label(workspace, case_id)
         silent = tuple(values_in(card.classes, without(card.classes, row["complete"])))
-        array = card.preprocessing.prepare(read_scan(scan_path(workspace, case_id), card.inputs)).label(label.array)
+        array = card.preprocessing.read(scan_path(workspace, case_id), card.inputs).label(label.array)
         array[np.isin(array, silent)] = 0
         examples.append(Example.create(scan_loader(workspace, cache, case_id), array, folder / f"{index}.npy", silent))
         digests[case_id] = row["digest"]

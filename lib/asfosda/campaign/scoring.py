@@ -4,41 +4,74 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from safetensors.numpy import save
+from torch import Tensor
 
-from asfosda.campaign import duties, picking, versions
+from asfosda.campaign import duties, measures, picking, versions
 from asfosda.campaign.cases import scan_digest, scan_path, setting_aside
 from asfosda.campaign.loading import load_version, scan_cache
-from asfosda.errors import AsfosdaError
+from asfosda.errors import SCAN_ERRORS, AsfosdaError
+from asfosda.inference.spreading import Work, spread
 from asfosda.inference.views import draw_views, representatives
-from asfosda.models import team
 from asfosda.models.head import grow_head
 from asfosda.models.model import Model
-from asfosda.models.optimizing import optimized
 from asfosda.progress import track
+from asfosda.query.baselines.measuring import MEASURES
 from asfosda.query.strategies import DEFAULT
 from asfosda.query.uncertainty import Score, score_scan
 from asfosda.store.workspace import Workspace
 from asfosda.volumes.cache import ScanCache
 
+T = TypeVar("T")
+
 
 def score_pool(workspace: Workspace) -> dict[str, Any]:
     """Score the cases that the served model has not. If another model is published meanwhile, go on with that one."""
     with workspace.lock("scoring"):
-        scored = None
-        while scored is None:
+        while True:
             number = _served_after_training(workspace)
-            scored = _score_with(workspace, number)
-        db = workspace.db
-        with db.transaction():
-            if scored or db.get("scored_version") != number:
-                db.set("scored_version", number)
-                db.run("DELETE FROM scores WHERE version != ?", number)
-                db.run("DELETE FROM queue")
-                picking.add_round(workspace, DEFAULT)
-    return {"model_version": number, "scored": scored}
+            scored = _score(workspace, number)
+            for name in measures.wanted(workspace):
+                _measure(workspace, number, name)
+            if versions.served_number(workspace) == number:
+                return {"model_version": number, "scored": scored}
+
+
+def _score(workspace: Workspace, number: int) -> int:
+    db, settings, scored = workspace.db, workspace.settings, 0
+    exact = settings.recipe == "paper"
+    work = partial(_scores, settings.seed, exact)
+    for scored, (case_id, score) in enumerate(
+        _results(workspace, number, duties.unscored(workspace, number), work, exact), 1
+    ):
+        embedding = score.embedding.astype("<f4").tobytes()
+        db.put("scores", version=number, case_id=case_id, cau=score.cau, ceu=score.ceu, embedding=embedding)
+        if scored.bit_count() == 1 and db.get("scored_version") is None:
+            db.run("DELETE FROM queue")  # Picks rest on a part of the pool. They are renewed each time it doubles.
+    with db.transaction():
+        if versions.served_number(workspace) == number and (scored or db.get("scored_version") != number):
+            db.set("scored_version", number)
+            db.run("DELETE FROM scores WHERE version != ?", number)
+            db.run("DELETE FROM queue")
+            picking.add_round(workspace, DEFAULT)
+    return scored
+
+
+def _scores(seed: int, exact: bool, model: Model, image: Tensor) -> Score:
+    views = draw_views(model.card, seed)
+    return score_scan(model, image, views if exact else representatives(views))
+
+
+def _measure(workspace: Workspace, number: int, name: str) -> None:
+    todo, settings = measures.missing(workspace, name, number), workspace.settings
+    work = partial(MEASURES[name], seed=settings.seed)
+    for case_id, values in _results(workspace, number, todo, work, settings.recipe == "paper"):
+        workspace.db.put("measures", name=name, version=number, case_id=case_id, value=save(values))
+    if versions.served_number(workspace) == number and (todo or measures.wanted(workspace)[name] != number):
+        measures.finish(workspace, name, number)
 
 
 def _served_after_training(workspace: Workspace) -> int:
@@ -47,20 +80,22 @@ def _served_after_training(workspace: Workspace) -> int:
         return versions.served_number(workspace)
 
 
-def _score_with(workspace: Workspace, number: int) -> int | None:
-    """How many cases were scored, or None if version `number` is no longer served."""
-    settings, todo, scored = workspace.settings, duties.unscored(workspace, number), 0
-    if not todo:
-        return 0
-    model = grow_head(load_version(workspace, number), settings.labels)
-    work = partial(_scorer, scan_cache(workspace, model.card), settings.seed, settings.recipe == "paper")
-    for (case_id, _, digest), score in team.spread(work, model, _scans(workspace, number, todo)):
-        with suppress(AsfosdaError), setting_aside(workspace, case_id):
-            if isinstance(score, AsfosdaError):
-                raise score
-            scored += 1
-            _store(workspace, number, case_id, digest, score, renew_picks=scored.bit_count() == 1)
-    return scored if versions.served_number(workspace) == number else None
+def _results(
+    workspace: Workspace, number: int, cases: Sequence[str], work: Callable[[Model, Tensor], T], exact: bool
+) -> Iterator[tuple[str, T]]:
+    """The result for each case whose scan can be read and stays the same. Each is yielded within a transaction."""
+    if not cases or versions.served_number(workspace) != number:
+        return
+    db, model = workspace.db, grow_head(load_version(workspace, number), workspace.settings.labels)
+    steps = Work(partial(_read, scan_cache(workspace, model.card)), work, exact)
+    for (case_id, _, digest), result in spread(steps, model, _scans(workspace, number, cases), len(cases)):
+        if isinstance(result, AsfosdaError):
+            with suppress(*SCAN_ERRORS), setting_aside(workspace, case_id):
+                raise result
+            continue
+        with db.transaction():
+            if db.value("SELECT digest FROM cases WHERE id = ?", case_id) == digest:
+                yield case_id, result
 
 
 def _scans(workspace: Workspace, number: int, cases: Sequence[str]) -> Iterator[tuple[str, Path, str]]:
@@ -72,16 +107,5 @@ def _scans(workspace: Workspace, number: int, cases: Sequence[str]) -> Iterator[
             yield case_id, scan_path(workspace, case_id), scan_digest(workspace, case_id)
 
 
-def _scorer(cache: ScanCache, seed: int, exact: bool, model: Model) -> tuple[Callable, Callable]:
-    fast, views = optimized(model, exact=exact), draw_views(model.card, seed)
-    views = views if exact else representatives(views)
-    return lambda scan: cache.load(*scan[1:]), lambda image: score_scan(fast, torch.from_numpy(image), views)
-
-
-def _store(workspace: Workspace, number: int, case_id: str, digest: str, score: Score, *, renew_picks: bool) -> None:
-    db, embedding = workspace.db, score.embedding.astype("<f4").tobytes()
-    with db.transaction():
-        if db.value("SELECT digest FROM cases WHERE id = ?", case_id) == digest:  # Unless the file was replaced.
-            db.put("scores", version=number, case_id=case_id, cau=score.cau, ceu=score.ceu, embedding=embedding)
-        if renew_picks and db.get("scored_version") is None:
-            db.run("DELETE FROM queue")  # Picks rest on a part of the pool. They are renewed each time it doubles.
+def _read(cache: ScanCache, scan: tuple[str, Path, str]) -> Tensor:
+    return torch.from_numpy(cache.load(*scan[1:]))

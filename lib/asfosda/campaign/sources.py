@@ -30,7 +30,7 @@ def with_orientation(model: Model, orientation: str | None) -> Model:
 
 def fingerprint(source: Model) -> str:
     """Of a model as imported. It changes with its weights, and with what its configs say about them."""
-    document = source.card.model_dump(mode="json", exclude={"source": {"name", "licence"}})
+    document = source.card.model_dump(mode="json", exclude={"source": {"name", "licence"}, "statistics": True})
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 

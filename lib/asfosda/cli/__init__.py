@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from asfosda.cli import care, loop, models
+from asfosda.cli import care, loop, models, study
 from asfosda.errors import EXPECTED, explain
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (models.commands, loop.commands, care.commands):
+for commands in (models.commands, loop.commands, care.commands, study.commands):
     app.add_typer(commands)
 
 

@@ -44,6 +44,7 @@ def init(
     orientation: Orientation = None,
     recipe: Annotated[str | None, Option(help="default or paper. Default: default")] = None,
     budget: Annotated[str | None, Option(help="Labels to plan for, as N or P%. Default: 5%")] = None,
+    candidates: Annotated[str | None, Option(help="K, the uncertain cases to choose among. Default: 20%")] = None,
     seed: Seed = None,
     steps: Steps = None,
     warmup_steps: Annotated[int | None, Option(help="Steps in a round of warm-up. Default: planned")] = None,
@@ -98,7 +99,7 @@ def score(studies: Studies, gpus: Gpus = None, workspace: Workspace = None, as_j
 def next_cases(
     studies: Studies,
     count: Annotated[int, Option("-n", "--count", help="How many cases.")] = 1,
-    strategy: Annotated[str, Option(help="asfosda, cau, ceu, cdu or rand.")] = "asfosda",
+    strategy: Annotated[str, Option(help="asfosda, cau, ceu, cdu, rand or a baseline, such as coreset.")] = "asfosda",
     lease: Annotated[bool, Option("--lease", help="Hold the cases, so that nobody else is offered them.")] = False,
     workspace: Workspace = None,
     as_json: Json = False,

@@ -50,7 +50,7 @@ class Inferer:
         scan = inputs[0]
         affine = scan.affine.cpu().numpy().copy()
         affine[:3] *= NIFTI_UNITS.get(int(scan.meta.get("xyzt_units", 0)) & 7, 1.0)
-        prepared = self.pipeline.prepare(scan.as_tensor().float().cpu(), affine)
+        prepared = self.pipeline.prepare(list(scan.as_tensor().float().cpu().numpy()), affine)
         with torch.no_grad():
             listed = tiled(network, prepared.image.to(inputs.device), self.patch, self.reduce, **self.tiling)
             mask = self.to_values(prepared.winners(listed))

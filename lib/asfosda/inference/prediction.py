@@ -20,6 +20,8 @@ class Prediction:
     """Shaped (maps, *image shape)."""
     embedding: Tensor
     """The spatial mean of the bottleneck over the scan, padding left out."""
+    cells: Tensor
+    """The same features before their mean, shaped (places, features)."""
 
 
 def predict(model: Model, image: Tensor, measure: Forward = lambda logits: logits) -> Prediction:
@@ -49,24 +51,25 @@ def run_network(model: Model, image: Tensor, reduce: Forward, tiling: Tiling) ->
 
 
 def _in_tiles(model: Model, image: Tensor, reduce: Forward, tiling: Tiling, tile: tuple[int, ...]) -> Prediction:
-    network, means = model.network, []
+    network, cells = model.network, []
     real = [
         (before / side, 1 - after / side)
         for (before, after), side in zip(margins(image.shape[1:], tile, tiling.centred), tile, strict=True)
     ]
 
-    def keep_mean(_module: object, _inputs: object, output: Tensor) -> None:
+    def keep_cells(_module: object, _inputs: object, output: Tensor) -> None:
         features = network.as_map(output)[0]
         x, y, z = (
             slice(math.floor(n * low + 1e-9), math.ceil(n * high - 1e-9))
             for n, (low, high) in zip(features.shape[1:], real, strict=True)
         )
-        means.append(features[:, x, y, z].float().mean(dim=(1, 2, 3)))
+        cells.append(features[:, x, y, z].flatten(1).T.float())
 
     def forward(window: Tensor) -> Tensor:
         return network.module(window.to(model.dtype, memory_format=torch.channels_last_3d)).float()
 
     network.module.eval()
-    with network.bottleneck.register_forward_hook(keep_mean):
+    with network.bottleneck.register_forward_hook(keep_cells):
         maps = tiled(forward, image, model.card.patch, reduce, math.prod(tile), **tiling.model_dump())
-    return Prediction(maps, torch.stack(means).mean(dim=0))
+    joined = torch.cat(cells)
+    return Prediction(maps, joined.mean(dim=0), joined)

@@ -82,6 +82,11 @@ def draw_views(card: ModelCard, seed: int) -> list[View]:
     return [View(), *augmented]
 
 
+def intensity_views(card: ModelCard, seed: int) -> list[View]:
+    """The eight seeded views without their flips and rotations."""
+    return [replace(view, flips=(), degrees=0.0) for view in draw_views(card, seed)[1:]]
+
+
 def representatives(views: Sequence[View]) -> list[View]:
     """The original and the few views that are closest to all the rest, each weighted by how many it is closest to.
 

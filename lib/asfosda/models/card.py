@@ -10,6 +10,7 @@ from asfosda.volumes.preprocessing import Preprocessing
 FORMAT_VERSION = 1
 MAX_CHANNELS = 256
 Triple = tuple[PositiveInt, PositiveInt, PositiveInt]
+Statistics = dict[str, tuple[list[float], list[float]]]
 
 
 class Frozen(BaseModel):
@@ -62,6 +63,8 @@ class ModelCard(Frozen):
     adapted: bool = False
     """Whether it was trained with its outputs merged. Until then, it segments exactly as its source does."""
     source: Provenance | None = None
+    statistics: Statistics = {}
+    """For a network without batch norm, what `models.statistics` describes."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -39,7 +39,7 @@ class ConvTranspose3d(nn.ConvTranspose3d):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if not input.is_cpu or min(input.shape[2:]) >= SMALLEST_HALF_MAP:
             return super().forward(input, output_size)
-        shape = (self.stride, self.padding, self.output_padding, self.groups, self.dilation)
+        shape: tuple = (self.stride, self.padding, self.output_padding, self.groups, self.dilation)
         with torch.autocast("cpu", enabled=False):
             result = functional.conv_transpose3d(input.float(), self.weight.float(), _float(self.bias), *shape)
         return result.to(input.dtype)

@@ -12,17 +12,23 @@ SIMILAR = 0.75
 SIDES = {"left": "left", "l": "left", "right": "right", "r": "right"}
 
 
-def apply_mapping(card: ModelCard, mapping: Mapping[str, str], classes: Sequence[str]) -> ModelCard:
-    """Rename, merge and drop the source's classes as `mapping` says."""
-    if unknown := without(list(mapping), card.classes):
-        raise AsfosdaError(f"mapping names {unknown[0]!r}, but the source's classes are {', '.join(card.classes)}.")
+def mapped_classes(source: Sequence[str], mapping: Mapping[str, str], classes: Sequence[str]) -> list[str]:
+    """What each of the source's classes becomes."""
+    if unknown := without(list(mapping), source):
+        raise AsfosdaError(f"mapping names {unknown[0]!r}, but the source's classes are {', '.join(source)}.")
     if unknown := without(list(mapping.values()), (*classes, BACKGROUND)):
         raise AsfosdaError(f"mapping leads to {unknown[0]!r}, which is neither in labels nor {BACKGROUND!r}.")
     targets = {class_key(name): target for name, target in mapping.items()}
-    renamed = [targets.get(class_key(name), name) for name in card.classes]
-    kept = tuple({class_key(name): name for name in without(renamed, [BACKGROUND])}.values())
-    if not kept:
+    renamed = [targets.get(class_key(name), name) for name in source]
+    if not without(renamed, [BACKGROUND]):
         raise AsfosdaError("mapping drops every class of the source. Keep one, or start from the source 'none'.")
+    return renamed
+
+
+def apply_mapping(card: ModelCard, mapping: Mapping[str, str], classes: Sequence[str]) -> ModelCard:
+    """Rename, merge and drop the source's classes as `mapping` says."""
+    renamed = mapped_classes(card.classes, mapping, classes)
+    kept = tuple({class_key(name): name for name in without(renamed, [BACKGROUND])}.values())
     values = [0, *values_in(kept, renamed)]
     known = among(kept, [new for old, new in zip(card.classes, renamed, strict=True) if old not in card.untrained])
     channels = tuple(values[value] for value in card.channels)

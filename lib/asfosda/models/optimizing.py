@@ -39,17 +39,18 @@ def _foldable(model: Model) -> list[tuple[nn.Conv3d, nn.BatchNorm3d]]:
     layers = list(model.network.module.modules())
     if not any(isinstance(layer, nn.BatchNorm3d) for layer in layers):
         return []
-    pairs, last = [], (None, None)
+    pairs: list[tuple[nn.Conv3d, nn.BatchNorm3d]] = []
+    last: tuple = (None, None)
 
     def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         nonlocal last
         convolution, result = last
         if isinstance(layer, nn.BatchNorm3d) and layer.track_running_stats and inputs[0] is result:
             pairs.append((convolution, layer))
-        last = (layer, output) if isinstance(layer, nn.Conv3d) else (None, None)  # type: ignore[assignment]
+        last = (layer, output) if isinstance(layer, nn.Conv3d) else (None, None)
 
     hooks = [layer.register_forward_hook(watch) for layer in layers if not list(layer.children())]
     model.probe()
     for hook in hooks:
         hook.remove()
-    return pairs  # type: ignore[return-value]
+    return pairs

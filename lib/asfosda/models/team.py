@@ -4,14 +4,12 @@ The first process leads: it alone opens the campaign, and it tells the others wh
 the scans and the workspace at the same paths. Everything here also works in a process that is on its own.
 """
 
-import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -24,9 +22,6 @@ from asfosda.models.card import ModelCard
 from asfosda.models.model import Model
 
 T = TypeVar("T")
-Work = Callable[[Model], tuple[Callable[[Any], Any], Callable[[Any], Any]]]
-"""From a model, a function that reads an item and one that computes on what was read."""
-
 IDLE_LIMIT = timedelta(days=30)
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _orders: Any = None
@@ -97,14 +92,14 @@ def _joined(gpu: int | None, **meeting: Any) -> Iterator[None]:
     try:
         yield
         if not rank():
-            _from_leader(None)
+            from_leader(None)
     finally:
         _orders = None
         distributed.destroy_process_group()
 
 
 def _follow() -> int:
-    while order := _from_leader(None):
+    while order := from_leader(None):
         function, card, weights, device, arguments = order
         function(_rebuilt(card, weights, device), *arguments)
     return 0
@@ -116,18 +111,25 @@ def _rebuilt(card: ModelCard, weights: dict[str, torch.Tensor], device: str) -> 
     return model.to(torch.device(device))
 
 
-def _from_leader(value: T) -> T:
+def from_leader(value: T) -> T:
     box = [value]
     if _orders:
         distributed.broadcast_object_list(box, group=_orders)
     return box[0]
 
 
+def from_all(value: T) -> list[T]:
+    values = [value] * size()
+    if _orders:
+        distributed.all_gather_object(values, value, group=_orders)
+    return values
+
+
 def have_followers_run(function: Callable[..., object], model: Model, *arguments: Any) -> None:
     """Each follower calls `function` with its own copy of `model`. The leader must then do its own part."""
     if _orders:
         weights = {name: tensor.cpu() for name, tensor in model.weights().items()}
-        _from_leader((function, model.card, weights, model.device.type, arguments))
+        from_leader((function, model.card, weights, model.device.type, arguments))
 
 
 def average_gradients(model: Model) -> None:
@@ -137,33 +139,3 @@ def average_gradients(model: Model) -> None:
         distributed.all_reduce(joined)
         for gradient, mean in zip(gradients, joined.split([g.numel() for g in gradients]), strict=True):
             gradient.copy_(mean.view(gradient.shape))
-
-
-def spread(work: Work, model: Model, items: Iterable[T]) -> Iterator[tuple[T, Any]]:
-    """Each item with its result, in order. Each process reads its next item while it computes on the last.
-
-    An item that raises an `AsfosdaError` as it is read has that error as its result. To stop early, end `items`.
-    """
-    have_followers_run(_take_part, model, work)
-    return _rounds(model, work, iter(items))
-
-
-def _take_part(model: Model, work: Work) -> None:
-    for _ in _rounds(model, work, iter(())):
-        pass
-
-
-def _rounds(model: Model, work: Work, items: Iterator[T]) -> Iterator[tuple[T, Any]]:
-    read, compute = work(model)
-    with ThreadPoolExecutor(1) as reader:
-        earlier: list[T] = []
-        ready = None
-        while (batch := _from_leader(list(itertools.islice(items, size())))) or earlier:
-            coming = reader.submit(read, batch[rank()]) if rank() < len(batch) else None
-            error = ready and ready.exception()
-            result = error if isinstance(error, AsfosdaError) else ready and compute(ready.result())
-            results = [result] * size()
-            if _orders:
-                distributed.all_gather_object(results, result, group=_orders)
-            yield from zip(earlier, results, strict=False)
-            earlier, ready = batch, coming

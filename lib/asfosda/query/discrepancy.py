@@ -10,13 +10,12 @@ import numpy as np
 
 from asfosda.query.plain import by_uncertainty
 from asfosda.query.pool import Pick, Pool, falling
+from asfosda.store.settings import count_of
 
-SHARE_OF_POOL = 0.2
 
-
-def group_size(pool_size: int, budget: int) -> int:
+def group_size(pool_size: int, budget: int, candidates: str = "20%") -> int:
     """K, the number of prototypes and of candidates. The two groups never overlap."""
-    return min(max(budget, 2, round(SHARE_OF_POOL * pool_size)), pool_size // 2)
+    return min(max(budget, 2, count_of(candidates, pool_size)), pool_size // 2)
 
 
 def _summed_cosine_distance(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -38,7 +37,7 @@ def sdd(candidates: np.ndarray) -> np.ndarray:
 
 def by_discrepancy(pool: Pool) -> list[Pick]:
     """The K most uncertain cases, by falling CPD = CDD + SDD. The K least uncertain are the prototypes."""
-    size = group_size(len(pool.ids), pool.budget)
+    size = group_size(len(pool.ids), pool.budget, pool.candidates)
     if size < 2:
         note = " The pool is too small for prototypes."
         return [replace(pick, reason=pick.reason + note) for pick in by_uncertainty(pool, "cdu")]

@@ -17,6 +17,8 @@ class Pool:
     embeddings: np.ndarray
     """Shaped (cases, features)."""
     budget: int
+    candidates: str = "20%"
+    """K, as a number or as a share of the cases."""
 
     @cached_property
     def cdu(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from asfosda.errors import NotFoundError
+from asfosda.query.baselines import BASELINES
 from asfosda.query.discrepancy import by_discrepancy
 from asfosda.query.plain import by_uncertainty
 from asfosda.query.pool import Strategy
@@ -25,9 +26,10 @@ DESCRIPTIONS = {
     UNIFORM: "Uniformly random, from the campaign's seed",
     "random": "The same as asfosda, for OHIF, which asks only for this name",
 }
+"""What viewers list. The baselines answer to their names too."""
 
 
 def resolve(name: str) -> str:
-    if name not in DESCRIPTIONS:
-        raise NotFoundError(f"There is no strategy {name!r}. The strategies are {', '.join(DESCRIPTIONS)}.")
+    if name not in (names := [*DESCRIPTIONS, *BASELINES]):
+        raise NotFoundError(f"There is no strategy {name!r}. The strategies are {', '.join(names)}.")
     return DEFAULT if name == "random" else name

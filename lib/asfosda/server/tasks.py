@@ -26,7 +26,6 @@ from asfosda.server.caller import CALLER, acting
 from asfosda.server.lanes import reported
 from asfosda.volumes.formats import extension
 from asfosda.volumes.masks import WRITABLE, write_mask
-from asfosda.volumes.reading import read_scan
 
 MODEL = "asfosda"
 SCORING = "cdu"
@@ -60,8 +59,7 @@ class Infer(InferTask):
         folder.mkdir(exist_ok=True)
         path = folder / f"mask-{uuid.uuid4().hex}{suffix}"
         if isinstance(image, Path):
-            scan = read_scan(image, self.campaign.workspace.channels, request.get("image_name"))
-            mask, version = segmenter.scan(scan)
+            mask, version = segmenter.file(image, request.get("image_name"))
             write_mask(path, mask, classes)
         elif request.get("saved_label", True) and (saved := segmenter.saved_work(image)):
             write_mask(path, saved, classes)
@@ -73,7 +71,7 @@ class Infer(InferTask):
 
 class Query(Strategy):
     def __init__(self, campaign: Campaign, name: str) -> None:
-        super().__init__(DESCRIPTIONS[name])
+        super().__init__(DESCRIPTIONS.get(name, "A baseline"))
         self.campaign = campaign
         self.name = name
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from asfosda.errors import AsfosdaError
 
-SCHEMA_VERSION = 1
 SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value JSON);
 CREATE TABLE cases (
@@ -92,6 +91,18 @@ CREATE TABLE history (
     detail JSON NOT NULL
 );
 """.replace(" JSON", " JSON TEXT")  # Text affinity, or SQLite would turn the document `3` into a number.
+MEASURES = """
+CREATE TABLE measures (                  -- what the query baselines need
+    name TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    case_id TEXT NOT NULL REFERENCES cases,
+    value BLOB NOT NULL,                 -- safetensors
+    UNIQUE (name, version, case_id)
+);
+"""
+MIGRATIONS = (SCHEMA, MEASURES)
+"""The script at index n leads from schema version n to the next."""
+SCHEMA_VERSION = len(MIGRATIONS)
 
 sqlite3.register_converter("JSON", json.loads)
 
@@ -112,9 +123,13 @@ class Database:
             raise AsfosdaError(f"{path} cannot be opened: {error}.") from error
 
     def _prepare(self) -> None:
-        if self.value("PRAGMA user_version") == 0:
+        if self.value("PRAGMA user_version") < SCHEMA_VERSION:
             self.run("PRAGMA journal_mode = WAL")
-            self._connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
+            with self.transaction():  # Another process may be doing the same.
+                for script in MIGRATIONS[self.value("PRAGMA user_version") :]:
+                    for statement in script.split(";\n"):
+                        self.run(statement)
+                self.run(f"PRAGMA user_version = {SCHEMA_VERSION}")
         version = self.value("PRAGMA user_version")
         if version > SCHEMA_VERSION:
             raise AsfosdaError(

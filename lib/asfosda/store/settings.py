@@ -27,6 +27,17 @@ def _axis_codes(value: Any) -> str:
 Orientation = Annotated[str, BeforeValidator(_axis_codes)]
 
 
+def count_or_share(value: Any) -> str:
+    text = str(value).replace(" ", "")
+    is_share = re.fullmatch(r"\d*\.?\d+%", text) and 0 < float(text[:-1]) <= 100
+    if not is_share and not re.fullmatch(r"[1-9]\d*", text):
+        raise ValueError("give a number, such as 6, or a share of the pool, such as 5%")
+    return text
+
+
+Amount = Annotated[str, BeforeValidator(count_or_share)]
+
+
 class Options(BaseModel):
     """Base of everything that users fill in by name."""
 
@@ -41,7 +52,8 @@ class Settings(Options):
     mapping: dict[str, str] = {}
     orientation: Orientation | None = None
     recipe: Literal["default", "paper"] = "default"
-    budget: str = "5%"
+    budget: Amount = "5%"
+    candidates: Amount = "20%"
     seed: Seed = 0
     steps: Steps | None = None
     warmup_steps: Steps | None = None
@@ -81,24 +93,18 @@ class Settings(Options):
             host.strip().lower() for host in (value.split(",") if isinstance(value, str) else value) if host.strip()
         ]
 
-    @field_validator("budget", mode="before")
-    @classmethod
-    def _count_or_share(cls, value: Any) -> str:
-        text = str(value).replace(" ", "")
-        is_share = re.fullmatch(r"\d*\.?\d+%", text) and 0 < float(text[:-1]) <= 100
-        if not is_share and not re.fullmatch(r"[1-9]\d*", text):
-            raise ValueError("give a number of labels, such as 6, or a share of the pool, such as 5%")
-        return text
-
     @property
     def has_source(self) -> bool:
         return self.source.strip().lower() != "none"
 
     def budget_of(self, cases: int) -> int:
         """The number of labels planned for a pool of `cases` scans, seed case included."""
-        if self.budget.endswith("%"):
-            return math.ceil(round(float(self.budget[:-1]) * cases / 100, 6))
-        return int(self.budget)
+        return count_of(self.budget, cases)
+
+
+def count_of(amount: str, cases: int) -> int:
+    """A number, or a share of `cases` such as 5%, rounded up."""
+    return math.ceil(round(float(amount[:-1]) * cases / 100, 6)) if amount.endswith("%") else int(amount)
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)

@@ -1,29 +1,25 @@
 """The stages of recipe `paper`: the warm-up, supervised training, and self-training on pseudo-labels."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from asfosda.inference.segmentation import segment_image
-from asfosda.models import team
 from asfosda.models.model import Model
 from asfosda.models.optimizing import optimized
-from asfosda.progress import track
-from asfosda.store.classes import values_in, without
-from asfosda.training.examples import Example
+from asfosda.store.classes import without
+from asfosda.training.examples import Example, Image
 from asfosda.training.fitting import Stage, fit
+from asfosda.training.pseudo import pseudo_labels
 from asfosda.training.step import Supervised
 from asfosda.volumes.metrics import dice
 
 NEW_HEAD_RATE = 10.0
 WARMUP_ROUNDS = 3
 FOUND_DICE = 20.0
-
-Image = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,8 @@ class Run:
     folder: Path
     """For checkpoints and pseudo-labels. The same run in the same folder goes on where it stopped."""
     report: Callable[[str, int, int], None] = lambda stage, done, total: None
+    source: Callable[[], Model] | None = None
+    """Loads the source model as it came."""
 
     def fit(self, model: Model, stage: Stage, *, done: int, total: int) -> None:
         checkpoint = self.folder / f"{stage.name}.checkpoint"
@@ -45,6 +43,10 @@ class Run:
             checkpoint=checkpoint,
             on_step=lambda n: self.report(stage.name, done + n, total),
         )
+
+
+Method = Callable[[Model, Sequence[Example], Mapping[str, Image], int, Run], int]
+"""Trains a model on labels and unlabelled scans for some steps, and returns how many scans it pseudo-labelled."""
 
 
 def warm_up(model: Model, labeled: Sequence[Example], steps: int, run: Run) -> int:
@@ -63,22 +65,42 @@ def warm_up(model: Model, labeled: Sequence[Example], steps: int, run: Run) -> i
     return (index + 1) * steps
 
 
-def adapt(model: Model, labeled: Sequence[Example], unlabeled: Sequence[Image], steps: int, run: Run) -> int:
-    """Spend half of `steps` on the labels, and half on the labels with pseudo-labels made once in between.
+def adapt(model: Model, labeled: Sequence[Example], pool: Mapping[str, Image], steps: int, run: Run) -> int:
+    """Spend half of `steps` on the labels, and half on the labels with pseudo-labels made once in between."""
+    first = steps - steps // 2 if pool else steps
+    run.fit(model, Stage("Supervised", Supervised([labeled]), first, begin(model, labeled)), done=0, total=steps)
+    return self_train(model, labeled, pool.values(), run, "Self-training", range(first, steps), steps)
 
-    Returns the number of pseudo-labelled scans.
-    """
+
+def supervised(model: Model, labeled: Sequence[Example], _pool: Mapping[str, Image], steps: int, run: Run) -> int:
+    return adapt(model, labeled, {}, steps, run)
+
+
+def begin(model: Model, labeled: Sequence[Example]) -> float:
+    """Mark the labels' classes as trained, and return the head's rate: higher if one of them is new to it."""
     taught = _classes_in(model, labeled)
     head_rate = NEW_HEAD_RATE if set(taught) & set(model.card.untrained) else 1.0
     _mark_trained(model, taught)
-    second = steps // 2 if unlabeled else 0
-    run.fit(model, Stage("Supervised", Supervised([labeled]), steps - second, head_rate), done=0, total=steps)
-    if not second:
+    return head_rate
+
+
+def self_train(
+    model: Model,
+    labeled: Sequence[Example],
+    images: Iterable[Image],
+    run: Run,
+    name: str,
+    steps: range,
+    total: int,
+    head_rate: float = 1.0,
+) -> int:
+    """Pseudo-label `images` once, and train with each batch half labelled. Returns how many were pseudo-labelled."""
+    if not steps:
         return 0
-    run.report("Pseudo-labels", steps - second, steps)
-    pseudo = _pseudo_labels(model, unlabeled, run.folder)
-    groups = [labeled, pseudo] if pseudo else [labeled]
-    run.fit(model, Stage("Self-training", Supervised(groups), second), done=steps - second, total=steps)
+    run.report("Pseudo-labels", steps.start, total)
+    pseudo = pseudo_labels(model, images, run.folder)
+    objective = Supervised([labeled, pseudo] if pseudo else [labeled])
+    run.fit(model, Stage(name, objective, len(steps), head_rate), done=steps.start, total=total)
     return len(pseudo)
 
 
@@ -93,23 +115,6 @@ def unseen_classes(model: Model, labeled: Sequence[Example]) -> tuple[str, ...]:
             )
             unseen -= {name for name, value in zip(classes, overlap, strict=True) if value >= FOUND_DICE}
     return tuple(name for name in classes if name in unseen)
-
-
-def _pseudo_labels(model: Model, images: Sequence[Image], folder: Path) -> list[Example]:
-    results = team.spread(partial(_pseudo_labeler, folder), model, enumerate(track(images, "Pseudo-labels")))
-    return [example for _, example in results if isinstance(example, Example)]  # A scan may go away during the run.
-
-
-def _pseudo_labeler(folder: Path, model: Model) -> tuple[Callable, Callable]:
-    # The model cannot predict a class that it has not met, so its background may hide one.
-    fast, silent = optimized(model), tuple(values_in(model.card.classes, model.card.untrained))
-
-    def label(read: tuple[int, Image, np.ndarray]) -> Example:
-        index, image, array = read
-        mask = segment_image(fast, torch.from_numpy(array))
-        return replace(Example.create(lambda: array, mask, folder / f"pseudo-{index}.npy", silent), image=image)
-
-    return lambda item: (*item, item[1]()), label
 
 
 def _classes_in(model: Model, examples: Sequence[Example]) -> list[str]:

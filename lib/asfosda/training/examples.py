@@ -10,13 +10,14 @@ import numpy as np
 from asfosda.volumes.labels import values_present
 
 ANCHORS_PER_CLASS = 128
+Image = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     """A scan, with its channels first, and its label or pseudo-label, both on the model's grid."""
 
-    image: Callable[[], np.ndarray]
+    image: Image
     label_file: Path
     anchors: dict[int, np.ndarray]
     """For each class in the label, the flat indices of some of its voxels. Patches are centred on them."""
@@ -26,9 +27,7 @@ class Example:
     """Classes that the label says nothing about: they may be hiding in its background."""
 
     @classmethod
-    def create(
-        cls, image: Callable[[], np.ndarray], label: np.ndarray, label_file: Path, silent: tuple[int, ...] = ()
-    ) -> Self:
+    def create(cls, image: Image, label: np.ndarray, label_file: Path, silent: tuple[int, ...] = ()) -> Self:
         label_file.parent.mkdir(parents=True, exist_ok=True)
         np.save(label_file, label)
         rng = np.random.default_rng(0)

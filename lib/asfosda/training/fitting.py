@@ -1,5 +1,6 @@
 """The optimiser loop that every stage shares."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -30,6 +31,8 @@ class Stage:
     steps: int
     head_rate: float = 1.0
     """The head's learning rate, as a multiple of the rest's."""
+    teacher_decay: float | None = None
+    """With this, the objective has a teacher: a running average of the model, or at 1 the model as it began."""
 
 
 def learning_rate(step: int, steps: int) -> float:
@@ -60,26 +63,32 @@ def _fit(
     body = [parameter for parameter in module.parameters() if parameter not in set(head)]
     optimizer = torch.optim.AdamW([{"params": body}, {"params": head}], fused=True)
     scaler = torch.amp.GradScaler(model.device.type, enabled=dtype == torch.float16)
-    first = _resume(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else 0
+    teacher = None if stage.teacher_decay is None else copy.deepcopy(model).to(model.device)
+    models = [model, teacher] if teacher else [model]
+    first = _resume(checkpoint, models, optimizer) if checkpoint and checkpoint.exists() else 0
     updates, saved, frugal = range(first, stage.steps, width), time.monotonic(), False
     module.train()
     for start in track(updates, stage.name) if leads else updates:
         for group, factor in zip(optimizer.param_groups, (1.0, stage.head_rate), strict=True):
             group["lr"] = factor * math.sqrt(width) * learning_rate(start, stage.steps)
-        step = Step(model, dtype, np.random.default_rng([seed, start + team.rank(), *stage.name.encode()]), frugal)
+        step = Step(
+            model, dtype, np.random.default_rng([seed, start + team.rank(), *stage.name.encode()]), frugal, teacher
+        )
         frugal = _backward(stage.objective, step, scaler)
         team.average_gradients(model)
         scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(body + head, MAX_GRADIENT_NORM, foreach=True)
         scaler.step(optimizer)
         scaler.update()
+        if teacher and stage.teacher_decay:
+            _follow(teacher, model, stage.teacher_decay**width)
         done = min(start + width, stage.steps)
         if leads and (done == stage.steps or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS):
             if not model.is_finite():
                 raise AsfosdaError(f"{stage.name} diverged by step {done}, so no model was written.")
             if checkpoint:
                 with atomic(checkpoint) as temporary, temporary.open("wb") as file:
-                    torch.save((done, model.weights(), optimizer.state_dict()), file)
+                    torch.save((done, [one.weights() for one in models], optimizer.state_dict()), file)
             saved = time.monotonic()
         on_step(done)
     module.eval()
@@ -105,8 +114,15 @@ def _backward(objective: Objective, step: Step, scaler: torch.amp.GradScaler) ->
     return _backward(objective, replace(step, frugal=True), scaler)
 
 
-def _resume(checkpoint: Path, model: Model, optimizer: torch.optim.Optimizer) -> int:
-    step, weights, state = torch.load(checkpoint, map_location=model.device, weights_only=True)
-    model.set_weights(weights)
+def _follow(teacher: Model, model: Model, decay: float) -> None:
+    for average, current in zip(teacher.weights().values(), model.weights().values(), strict=True):
+        if average.is_floating_point():
+            average.lerp_(current, 1 - decay)
+
+
+def _resume(checkpoint: Path, models: list[Model], optimizer: torch.optim.Optimizer) -> int:
+    step, weights, state = torch.load(checkpoint, map_location=models[0].device, weights_only=True)
+    for model, own in zip(models, weights, strict=True):
+        model.set_weights(own)
     optimizer.load_state_dict(state)
     return step

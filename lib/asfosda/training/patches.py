@@ -41,6 +41,20 @@ def draw_patch(
     return _vary_intensity(image_patch, torch.from_numpy(example.spread).to(device), rng), label_patch.long()
 
 
+def strong_view(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """A batch with each patch's gamma, contrast, brightness and noise changed further than `draw_patch` does."""
+    generator = torch.Generator(images.device).manual_seed(int(rng.integers(2**31)))
+    views = []
+    for image in images:
+        low, span = image.min(), (image.max() - image.min()).clamp(min=1e-6)
+        curved = ((image - low) / span) ** (2 ** rng.uniform(-1, 1)) * span + low
+        spread, mean = torch.std_mean(image)
+        noise = rng.uniform(0, 0.2) * torch.randn(image.shape, generator=generator, device=image.device)
+        contrast = 1.5 ** rng.uniform(-1, 1) * spread / curved.std().clamp(min=1e-6)
+        views.append((curved - curved.mean()) * contrast + mean + spread * (rng.uniform(-0.3, 0.3) + noise))
+    return torch.stack(views)
+
+
 def _patch_start(
     example: Example, shape: Sequence[int], patch: Sequence[int], rng: np.random.Generator, on_foreground: bool
 ) -> np.ndarray:

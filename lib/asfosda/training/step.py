@@ -26,6 +26,10 @@ class Step:
     rng: np.random.Generator
     frugal: bool = False
     """Whether to hold the activations of only one patch at a time."""
+    teacher: Model | None = None
+
+    def draw(self, examples: Sequence[Example], count: int = BATCH_SIZE) -> list[Example]:
+        return [examples[index] for index in self.rng.integers(len(examples), size=count)]
 
     def patches(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
         """A batch of images and labels. As in nnU-Net, a fixed part of it, drawn at random, is centred on an organ."""
@@ -48,6 +52,17 @@ class Step:
                 outputs = module(images)
         return merge(outputs.to(torch.float32, memory_format=torch.contiguous_format), model.card.channels, dim=1)
 
+    def logits_and_features(self, images: Tensor, model: Model | None = None) -> tuple[Tensor, Tensor]:
+        """The logits, and the bottleneck's map."""
+        network, seen = (model or self.model).network, []
+        with network.bottleneck.register_forward_hook(lambda *call: seen.append(call[-1])):
+            return self.logits(images, model), torch.cat([network.as_map(one) for one in seen]).float()
+
+    @torch.no_grad()
+    def teach(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The teacher's logits and bottleneck."""
+        return self.logits_and_features(images, self.teacher)
+
 
 Objective = Callable[[Step], Tensor]
 """Draws a batch and returns its loss."""
@@ -60,7 +75,7 @@ class Supervised:
 
     def __call__(self, step: Step) -> Tensor:
         share = BATCH_SIZE // len(self.groups)
-        examples = [group[index] for group in self.groups for index in step.rng.integers(len(group), size=share)]
+        examples = [example for group in self.groups for example in step.draw(group, share)]
         images, labels = step.patches(examples)
         silent = [[e.silent for e in examples[start : start + share]] for start in range(0, len(examples), share)]
         logits = step.logits(images)

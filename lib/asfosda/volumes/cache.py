@@ -10,7 +10,6 @@ import numpy as np
 
 from asfosda.store.files import staged
 from asfosda.volumes.preprocessing import Preprocessing
-from asfosda.volumes.reading import read_scan
 
 
 class ScanCache:
@@ -33,7 +32,7 @@ class ScanCache:
         with suppress(OSError, ValueError, EOFError):
             os.utime(file)
             return np.load(file, mmap_mode="c")
-        array = self.preprocessing.prepare(read_scan(path, self.channels)).image.numpy()
+        array = self.preprocessing.read(path, self.channels).image.numpy()
         if array.nbytes < self.limit_bytes:
             with suppress(OSError):  # On a full disk, the work goes on without the cache.
                 self._store(array, file)

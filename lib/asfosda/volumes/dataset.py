@@ -6,24 +6,44 @@ from pathlib import Path
 from typing import Any
 
 from asfosda.errors import AsfosdaError, NotFoundError, one_line
-from asfosda.store.classes import parse_classes
+from asfosda.store.classes import BACKGROUND, parse_classes
 from asfosda.volumes.formats import find_scans, find_volumes, stem, without_channel
 
 DESCRIPTION = "dataset.json"
 
 
+Pair = tuple[Path, Path]
+
+
 @dataclass(frozen=True)
 class Dataset:
+    folder: Path
     names: dict[int, str]
-    """The class of each foreground value."""
-    training: list[tuple[Path, Path]]
+    """The class of each foreground value. Values with one name are merged."""
+    training: list[Pair]
     """Scans with their labels."""
-    channels: int
-    licence: str | None
+    test: list[Pair]
+    channels: int = 1
+    licence: str | None = None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(name for name in dict.fromkeys(self.names.values()) if name != BACKGROUND)
 
 
 def read_dataset(folder: Path) -> Dataset:
-    """The cases that `dataset.json` lists for training or, if it lists none, all of `imagesTr`."""
+    """A data set whose training files all exist."""
+    data = list_dataset(folder)
+    if missing := [str(path) for pair in data.training for path in pair if not path.exists()]:
+        raise NotFoundError(f"{folder} lacks {len(missing)} of its files: {', '.join(missing[:10])}.")
+    return data
+
+
+def list_dataset(folder: Path) -> Dataset:
+    """The cases that `dataset.json` lists for training or, if it lists none, all of `imagesTr`.
+
+    The test cases are those of `imagesTs` or else of `imagesVa`, where that split comes with labels.
+    """
     description = read_json(folder / DESCRIPTION)
     names = class_names(folder)
     channels = channel_count(description)
@@ -31,18 +51,22 @@ def read_dataset(folder: Path) -> Dataset:
         pairs = [(folder / case["image"], folder / case["label"]) for case in description.get("training", [])]
     except (KeyError, TypeError):
         raise AsfosdaError(f"{folder / DESCRIPTION}: each entry of 'training' needs an image and a label.") from None
-    if not pairs or not pairs[0][0].exists():  # nnU-Net's first version lists scans without their _0000.
-        labels = {stem(name): name for name in find_volumes(folder / "labelsTr")}
-        pairs = []
-        for name in find_scans(folder / "imagesTr", channels):
-            label = labels.get(stem(name)) or labels.get(without_channel(stem(name)), name)
-            pairs.append((folder / "imagesTr" / name, folder / "labelsTr" / label))
+    if not any(image.exists() for image, _ in pairs):  # nnU-Net's first version lists scans without their _0000.
+        pairs = paired(folder / "imagesTr", folder / "labelsTr", channels)
     if not pairs:
         raise AsfosdaError(f"{folder} has no training cases. Put scans in imagesTr and their labels in labelsTr.")
-    missing = [str(path) for pair in pairs for path in pair if not path.exists()]
-    if missing:
-        raise NotFoundError(f"{folder} lacks {len(missing)} of its files: {', '.join(missing[:10])}.")
-    return Dataset(names, pairs, channels, stated_licence(description))
+    split = next((split for split in ("Ts", "Va") if find_volumes(folder / f"labels{split}")), None)
+    test = paired(folder / f"images{split}", folder / f"labels{split}", channels) if split else []
+    return Dataset(folder, names, pairs, test, channels, stated_licence(description))
+
+
+def paired(images: Path, labels: Path, channels: int = 1) -> list[Pair]:
+    """The scans and labels of two folders, by name. Where one of a pair is absent, its path does not exist."""
+    unused, pairs = {stem(name): name for name in find_volumes(labels)}, []
+    for name in find_scans(images, channels):
+        label = unused.pop(stem(name), None) or unused.pop(without_channel(stem(name)), name)
+        pairs.append((images / name, labels / label))
+    return pairs + [(images / name, labels / name) for name in unused.values()]
 
 
 def class_names(folder: Path) -> dict[int, str]:

@@ -1,6 +1,8 @@
 """NIfTI headers, which can place a volume in two ways at once."""
 
 import io
+import math
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,11 @@ import nibabel
 import numpy as np
 from isal import igzip
 from nibabel.openers import ImageOpener
-from nibabel.volumeutils import array_from_file
 
 from asfosda.volumes.grid import MILLIMETRES, Grid, NiftiPlacement, itk_affine
 
 MAX_EXTENSION_BYTES = 16_000_000
+CHUNK_BYTES = 2**20
 PLACEMENT = (
     *("qform_code", "sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -33,16 +35,28 @@ def load_nifti(path: Path) -> Any:
     return nibabel.load(path, mmap=False)
 
 
-def nifti_voxels(path: Path) -> np.ndarray:
-    """As stored, or in float32 if the header scales them. ISA-L unpacks them about twice as fast as zlib."""
+def nifti_slabs(path: Path, voxels: int) -> Iterator[np.ndarray]:
+    """Runs of whole slices, of about `voxels` voxels, shaped (i, j, slices): as stored, or in float32 if scaled.
+
+    ISA-L unpacks them about twice as fast as zlib.
+    """
     stored = load_nifti(path).dataobj
-    with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:  # type: ignore[operator]
-        array = array_from_file(stored.shape, stored.dtype, file, stored.offset, mmap=False)
-    if (stored.slope, stored.inter) != (1, 0) and array.dtype.kind in "iuf":
-        array = array.astype(np.float32)
-        array *= stored.slope
-        array += stored.inter
-    return array
+    plane, slices = (*stored.shape, 1)[:2], math.prod(stored.shape[2:])
+    if stored.dtype.kind not in "iuf":
+        raise ValueError("it holds colour or complex voxels, not one number per voxel")
+    with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        file.seek(stored.offset)
+        for start in range(0, slices, count := max(1, voxels // math.prod(plane))):
+            slab = np.empty((min(count, slices - start), *plane[::-1]), stored.dtype)
+            content = slab.reshape(-1).view(np.uint8).data
+            for at in range(0, len(content), CHUNK_BYTES):  # In one piece, gzip would hold a second copy.
+                if file.readinto(part := content[at : at + CHUNK_BYTES]) < len(part):
+                    raise EOFError("it ends before its last voxel")
+            if (stored.slope, stored.inter) != (1, 0):
+                slab = slab.astype(np.float32)
+                slab *= stored.slope
+                slab += stored.inter
+            yield slab.T
 
 
 def save_nifti(image: nibabel.Nifti1Image, path: Path) -> None:

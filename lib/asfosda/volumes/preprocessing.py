@@ -1,6 +1,7 @@
 """From a scan's own grid to a model's, and back."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -9,13 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from asfosda.store.settings import Orientation
-from asfosda.volumes.grid import Grid, Volume, from_axes, to_axes, turned
+from asfosda.volumes.grid import Grid, Volume, from_axes, to_axes, turn_to, turned
 from asfosda.volumes.labels import values_present
+from asfosda.volumes.nifti import nifti_slabs
 from asfosda.volumes.pipelines.nnunet import NnUNet
 from asfosda.volumes.pipelines.prepared import Prepared
 from asfosda.volumes.pipelines.resampling import resized_argmax
-from asfosda.volumes.pipelines.resizing import Resizing
+from asfosda.volumes.pipelines.resizing import SLAB_VOXELS, Resizing
 from asfosda.volumes.pipelines.transforms import Transforms
+from asfosda.volumes.reading import is_nifti, read_grid, read_scan, reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,19 @@ class Preprocessing(BaseModel):
         grid = scan.grid
         orientation = self.orientation or grid.orientation
         channels = scan.array if scan.array.ndim == 4 else scan.array[None]
-        array = np.array([to_axes(channel, grid, orientation) for channel in channels], np.float32, order="C")
-        return PreparedScan(
-            self.pipeline.prepare(torch.from_numpy(array), turned(grid, orientation).affine), grid, orientation
-        )
+        views = [to_axes(channel, grid, orientation) for channel in channels]
+        return PreparedScan(self.pipeline.prepare(views, turned(grid, orientation).affine), grid, orientation)
+
+    def read(self, path: Path, channels: int, name: str | None = None) -> PreparedScan:
+        """`prepare` for a file. A NIfTI file whose slices are the model's is resized as it is unpacked."""
+        name = name or path.name
+        if isinstance(self.pipeline, Resizing) and channels == 1 and is_nifti(path):
+            grid = read_grid(path, name, channels=1)
+            orientation = self.orientation or grid.orientation
+            (axis, direction), own = turn_to(grid, orientation)[2].astype(int), turned(grid, orientation)
+            if axis == 0:
+                slabs = (to_axes(slab, grid, orientation)[::direction] for slab in nifti_slabs(path, SLAB_VOXELS))
+                with reading(path, name):
+                    prepared = self.pipeline.from_slabs([slabs], own.shape, own.affine, backwards=direction < 0)
+                return PreparedScan(prepared, grid, orientation)
+        return self.prepare(read_scan(path, channels, name))

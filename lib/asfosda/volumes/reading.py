@@ -17,11 +17,11 @@ from nibabel.spatialimages import HeaderDataError
 from asfosda.errors import NotFoundError, TooLargeError, UnavailableError, UnreadableError, one_line
 from asfosda.volumes.formats import DETACHED, EXTENSIONS, channel_files, data_file, extension
 from asfosda.volumes.grid import MILLIMETRES, Grid, Volume, itk_affine
-from asfosda.volumes.nifti import nifti_grid, nifti_voxels
+from asfosda.volumes.nifti import nifti_grid, nifti_slabs
 
 MAX_VOXELS = 600_000_000  # A 512 x 512 x 2,200 CT fits.
 FROM_READERS: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error)
-FROM_READERS += (ImageFileError, HeaderDataError, nrrd.NRRDError, isal_zlib.error)
+FROM_READERS += (ImageFileError, HeaderDataError, nrrd.NRRDError, isal_zlib.IsalError)
 
 
 @contextmanager
@@ -88,7 +88,8 @@ def read_layers(path: Path, grid: Grid, name: str) -> np.ndarray:
 
             array = series_voxels(path)
         elif is_nifti(path):
-            array = nifti_voxels(path)
+            (array,) = nifti_slabs(path, MAX_VOXELS)
+            array = array.reshape(*grid.shape, -1, order="F")
         else:
             import SimpleITK
 

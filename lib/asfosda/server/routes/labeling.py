@@ -7,7 +7,8 @@ from fastapi import APIRouter, BackgroundTasks, Form, UploadFile
 from fastapi.responses import FileResponse
 
 from asfosda.campaign.label_index import FINAL
-from asfosda.server.routes.common import ANNOTATOR, USER, Server, named_task, parse_params, received, upload_name
+from asfosda.server.routes.common import ANNOTATOR, USER, Server, parse_params, received, upload_name
+from asfosda.server.tasks import Query
 
 router = APIRouter()
 Params = Annotated[str, Form()]
@@ -16,7 +17,7 @@ Params = Annotated[str, Form()]
 @router.post("/activelearning/{strategy}", dependencies=USER, tags=["ActiveLearning"])
 def next_sample(server: Server, strategy: str, params: dict[str, Any] | None = None) -> dict[str, Any]:
     """Lease the next case to label, and say why it was picked. An empty object means that there are no more."""
-    sample = named_task(server.app._strategies, strategy, "strategy")(params or {}, server.app.datastore())
+    sample = Query(server.campaign, strategy)(params or {}, server.app.datastore())
     server.supervisor.queue_moved.set()
     return sample
 

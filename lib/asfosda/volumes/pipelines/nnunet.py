@@ -1,5 +1,6 @@
 """nnU-Net v2's pipeline: reverse and transpose the axes, crop to what is not zero, normalise, resample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -44,16 +45,16 @@ class NnUNet:
     def axes(self, orientation: str) -> str:
         return "".join(orientation[axis] for axis in self._order)
 
-    def prepare(self, array: Tensor, affine: np.ndarray) -> Prepared:
-        channels = np.stack([finite(channel).permute(self._order).numpy() for channel in array])
+    def prepare(self, channels: Sequence[np.ndarray], affine: np.ndarray) -> Prepared:
+        stacked = np.array([finite(channel).transpose(self._order) for channel in channels], np.float32)
         spacing = np.linalg.norm(affine[:3, :3], axis=0)[self._order]
-        filled = channels.any(axis=0)
+        filled = stacked.any(axis=0)
         box = (ndimage.find_objects(filled.astype(np.uint8)) or [(slice(None),) * 3])[0]
         cropped = filled[box].shape
         shape = [max(1, round(size)) for size in spacing / self.spacing * cropped]
         there, back = self._coarse_axis(spacing, self.spacing), self._coarse_axis(self.spacing, spacing)
         normalised = [
-            _normalise(one[box], filled[box], **how) for one, how in zip(channels, self.normalisation, strict=True)
+            _normalise(one[box], filled[box], **how) for one, how in zip(stacked, self.normalisation, strict=True)
         ]
 
         def winners(listed: Tensor) -> Tensor:

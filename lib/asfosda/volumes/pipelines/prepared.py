@@ -1,8 +1,10 @@
-"""What every pipeline returns."""
+"""What every pipeline returns, and how each begins."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 
 
@@ -16,9 +18,13 @@ class Prepared:
     """From a `restoring.shortlist` on the image's voxels, the winning channel at each of the scan's voxels."""
 
 
-def finite(array: Tensor) -> Tensor:
+def finite(array: np.ndarray) -> np.ndarray:
     """Voxels that are NaN or infinite take the lowest value of the rest."""
-    if array.sum().isfinite():
+    if array.dtype.kind != "f" or (np.isfinite(array.min()) and np.isfinite(array.max())):
         return array
-    usable = array.isfinite()
-    return array.where(usable, array[usable].min() if usable.any() else 0.0)
+    usable = np.isfinite(array)
+    return np.where(usable, array, array[usable].min() if usable.any() else 0)
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(array, np.float32, order="C"))

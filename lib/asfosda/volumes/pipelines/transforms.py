@@ -1,5 +1,6 @@
 """The pipeline of a model from MONAI: its own transforms, run and inverted by MONAI itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from monai import transforms
 from monai.data import MetaTensor
 from torch import Tensor
 
-from .prepared import Prepared, finite
+from .prepared import Prepared, as_tensor, finite
 from .resampling import resized_argmax
 from .restoring import planes, winner
 
@@ -70,10 +71,14 @@ class Transforms:
         """Nominal where the model keeps a scan's own."""
         return tuple(size if size > 0 else 1.0 for size in np.broadcast_to(self._last("Spacing", "pixdim", 1.0), 3))
 
-    def prepare(self, array: Tensor, affine: np.ndarray) -> Prepared:
+    def prepare(self, channels: Sequence[np.ndarray], affine: np.ndarray) -> Prepared:
         compose = self._compose()
         image = compose(
-            {"image": MetaTensor(torch.stack([finite(one) for one in array]), affine=torch.tensor(affine))}
+            {
+                "image": MetaTensor(
+                    torch.stack([as_tensor(finite(one)) for one in channels]), affine=torch.tensor(affine)
+                )
+            }
         )["image"]
         # Only geometry is undone. MONAI 1.6.2 would also undo NormalizeIntensity, and so rescale the class numbers.
         geometry = transforms.Compose([step for step in compose.transforms if "Intensity" not in type(step).__name__])

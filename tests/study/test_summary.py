@@ -1,0 +1,30 @@
+import pytest
+from scipy import stats
+
+from asfosda.study.results import Result
+from asfosda.study.summary import summarise
+
+
+def result(method, seed, dice, labels=6):
+    cases = {
+        str(index): {"a": {"dice": value, "hd95": 1.0}, "b": {"dice": None, "hd95": None}}
+        for index, value in enumerate(dice)
+    }
+    mean = {"dice": sum(dice) / len(dice), "hd95": 1.0}
+    test = {"all": mean, "new": mean, "known": {"dice": None, "hd95": None}, "classes": {"a": mean}, "cases": cases}
+    cost = {"warmup_steps": 1, "steps": 2, "seconds": 3, "scoring_seconds": 4}
+    rest = {"network": "unet", "candidates": "20%", "setup": "", "pool": 100, "picked": [], "model": "", "slices": {}}
+    return Result(method=method, seed=seed, labels=labels, test=test, **cost, **rest)
+
+
+def test_the_statistics_of_a_case_worked_out_by_hand():
+    runs = [result("asfosda_paper", seed, [50 + 10 * seed, 60 + 10 * seed, 70 + 10 * seed]) for seed in range(4)]
+    runs += [result("rand", seed, [value + 11 * seed + 1 for value in (50, 60, 70)]) for seed in range(3)]
+    runs += [result("target_supervision", 0, [100.0] * 3, labels=100)]
+    _, rand, paper = summarise(runs, budget=6)
+    assert (rand["seeds"], rand["dice"], rand["dice_sd_cases"], rand["dice_sd_seeds"]) == (3, 72, 10, 11)
+    assert (rand["dice_known"], rand["share_of_all_labels"]) == (None, 61)
+    interval = stats.ttest_rel([61, 72, 83], [60, 70, 80]).confidence_interval()
+    assert [rand[f"minus_asfosda_paper{end}"] for end in ("", "_low", "_high")] == pytest.approx([2, *interval])
+    assert rand["p_asfosda_paper"] == stats.mannwhitneyu([62, 72, 82], [60, 70, 80]).pvalue
+    assert (paper["minus_asfosda_paper"], paper["minus_rand"]) == (None, -2)
