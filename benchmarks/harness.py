@@ -36,14 +36,20 @@ def free_port() -> int:
 
 
 class Server:
-    """`monailabel start_server` on 127.0.0.1, with `conf` as its `--conf` keys. Its output goes to `log`."""
+    """`monailabel start_server` on 127.0.0.1, with `conf` as its `--conf` keys. Its output goes to `log`.
 
-    def __init__(self, studies: Path, *, app: Path = APP, extra: Sequence[str] = (), **conf: Any) -> None:
+    With the URL of a `pacs`, `studies` is the workspace.
+    """
+
+    def __init__(
+        self, studies: Path, *, app: Path = APP, extra: Sequence[str] = (), pacs: str | None = None, **conf: Any
+    ) -> None:
+        conf |= {"workspace": studies} if pacs else {}
         self.app, self.studies, self.port = app, studies, free_port()
         self.log = studies.with_name(f"{studies.name}-server.log")
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [sys.executable, "-m", "monailabel.main", "start_server", "--app", str(app)]
-        self.command += ["--studies", str(studies), "--host", "127.0.0.1", "--port", str(self.port), *extra]
+        self.command += ["--studies", pacs or str(studies), "--host", "127.0.0.1", "--port", str(self.port), *extra]
         self.command += [word for key, value in conf.items() for word in ("--conf", key, str(value))]
         self.client = MONAILabelClient(self.url, tmpdir=str(studies.parent), client_id="user-xyz")
         self.http = httpx.Client(base_url=self.url, timeout=600, trust_env=False)

@@ -1,4 +1,6 @@
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -16,9 +18,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory, worker_id):
-    """Builds a folder once for all workers."""
+    """Builds a folder once for all workers, and for the tests that they run in a namespace."""
     base = tmp_path_factory.getbasetemp()
-    base = base if worker_id == "master" else base.parent
+    base = Path(os.environ.setdefault("ASFOSDA_TEST_FOLDER", str(base if worker_id == "master" else base.parent)))
 
     def build(name, make):
         with FileLock(base / f"{name}.lock"):

@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import itertools
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -45,32 +46,25 @@ def convert(original, path):
     return path
 
 
-def save_dicom(original, folder):
+def save_dicom(original, folder, **tags):
     """A CT series, with file names in no order and a rescale intercept of its own on each slice."""
     image = nibabel.load(original)
-    affine, series = np.diag([-1, -1, 1, 1]) @ image.affine, generate_uid()
-    spacing = np.linalg.norm(affine[:3, :2], axis=0)
-    folder.mkdir(parents=True)
+    affine = np.diag([-1, -1, 1, 1]) @ image.affine
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    shared = {f"{kind}UID": generate_uid() for kind in ("StudyInstance", "SeriesInstance", "FrameOfReference")}
+    shared |= {"SOPClassUID": pydicom.uid.CTImageStorage, "Modality": "CT", "PhotometricInterpretation": "MONOCHROME2"}
+    shared |= {"SamplesPerPixel": 1, "BitsAllocated": 16, "BitsStored": 16, "HighBit": 15, "PixelRepresentation": 1}
+    shared |= {"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"], "StudyDate": "20260102", "StudyTime": "120000"}
+    shared |= {"SliceThickness": round(spacing[2], 5), "WindowCenter": 500, "WindowWidth": 1000, "SeriesNumber": 2}
+    folder.mkdir(parents=True, exist_ok=True)
     for index, plane in enumerate(voxels(original).T):
         data = pydicom.Dataset()
         data.file_meta = pydicom.dataset.FileMetaDataset()
         data.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
-        data.SOPClassUID, data.SOPInstanceUID, data.SeriesInstanceUID = (
-            pydicom.uid.CTImageStorage,
-            generate_uid(),
-            series,
-        )
-        data.Modality, data.InstanceNumber, data.PhotometricInterpretation = "CT", index, "MONOCHROME2"
+        data.update(shared | {"SOPInstanceUID": generate_uid(), "InstanceNumber": index} | tags)
         data.ImagePositionPatient = (affine @ [0, 0, index, 1])[:3].round(5).tolist()
-        data.ImageOrientationPatient = (affine[:3, :2] / spacing).T.ravel().round(8).tolist()
-        data.PixelSpacing, (data.Rows, data.Columns) = spacing[::-1].round(5).tolist(), plane.shape
-        data.SamplesPerPixel, data.BitsAllocated, data.BitsStored, data.HighBit, data.PixelRepresentation = (
-            1,
-            16,
-            16,
-            15,
-            1,
-        )
+        data.ImageOrientationPatient = (affine[:3, :2] / spacing[:2]).T.ravel().round(8).tolist()
+        data.PixelSpacing, (data.Rows, data.Columns) = spacing[1::-1].round(5).tolist(), plane.shape
         data.RescaleSlope, data.RescaleIntercept, data.PixelData = 1, -index, (plane + index).astype("<i2").tobytes()
         data.is_little_endian, data.is_implicit_VR = True, False
         data.save_as(folder / f"IM{index * 7919 % 1009}", write_like_original=False)
@@ -104,16 +98,21 @@ def reoriented(original, path, orientation):
     return path
 
 
+def lacking(reason):
+    """Skip a test whose real parts this machine lacks. In CI, where they must be present, fail it."""
+    (pytest.fail if os.environ.get("ASFOSDA_REQUIRE_PARTS") else pytest.skip)(reason)
+
+
 def in_namespace(kind, setup, module, *arguments):
     """Run a module of scenarios in a new network or mount namespace, after the shell command `setup`."""
     unshare = ["unshare", "--map-root-user", f"--{kind}", "sh", "-c"]
     try:
         subprocess.run([*unshare, setup], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        pytest.skip(f"This machine cannot make a {kind} namespace: {error}")
+        lacking(f"This machine cannot make a {kind} namespace: {error}")
     command = [*unshare, f'{setup} && exec "$@"', "sh", sys.executable, "-m", module, *map(str, arguments)]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr[-4000:]
+    assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-4000:]
 
 
 def bias_towards_rank(step):

@@ -27,6 +27,14 @@ class UnavailableError(UnreadableError):
     """A file that the system would not read just now. It may do so later."""
 
 
+class PacsError(AsfosdaError):
+    """The PACS did not give or take one thing."""
+
+
+class PacsDownError(PacsError):
+    """The PACS is out of reach or refuses us, so that asking for other things is of no use now."""
+
+
 SCAN_ERRORS = (NotFoundError, TooLargeError, UnreadableError)
 """What reading one scan can raise. Work on the others goes on."""
 

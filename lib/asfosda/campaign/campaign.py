@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from asfosda.campaign import cases, creation, label_index, measures, picking, status, versions
 from asfosda.campaign.backup import back_up
+from asfosda.campaign.pacs import series
 from asfosda.errors import AsfosdaError
 from asfosda.query.pool import Pick
 from asfosda.query.strategies import DEFAULT
@@ -43,12 +44,16 @@ class Campaign:
 
     @classmethod
     def init(cls, studies: PathLike, /, *, workspace: PathLike | None = None, **settings: Any) -> Self:
-        """Start a campaign, or change the settings of the one that is there. `settings` are those of `Settings`."""
-        return cls(creation.set_up(*_paths(studies, workspace), settings, _login())).refresh()
+        """Start a campaign, or change the settings of the one that is there. `settings` are those of `Settings`.
+
+        `studies` is a folder or, with a `workspace`, a DICOMweb URL. `sync` then fetches its series.
+        """
+        url = series.checked_url(str(studies)) if series.is_url(studies) else None
+        return cls(creation.set_up(*folders(studies, workspace), settings, _login(), url)).refresh()
 
     @classmethod
     def open(cls, studies: PathLike, *, workspace: PathLike | None = None) -> Self:
-        return cls(creation.open_workspace(*_paths(studies, workspace))).refresh()
+        return cls(creation.open_workspace(*folders(studies, workspace))).refresh()
 
     @property
     def settings(self) -> Settings:
@@ -60,6 +65,15 @@ class Campaign:
             cases.sync_scans(self.workspace)
             label_index.sync_labels(self.workspace)
         return self
+
+    def sync(self, *, seconds: float | None = None) -> dict[str, int]:
+        """Fetch new series and SEGs from the PACS, and send it new labels. A running server does this by itself."""
+        from asfosda.campaign.pacs.syncing import sync
+
+        try:
+            return sync(self.workspace, seconds)
+        finally:
+            self.refresh()
 
     def status(self) -> dict[str, Any]:
         return status.status(self.workspace)
@@ -207,8 +221,10 @@ class Campaign:
         return credentials.holders(self.workspace.db)
 
 
-def _paths(studies: PathLike, workspace: PathLike | None) -> tuple[Path, Path | None]:
-    return Path(studies).expanduser().resolve(), None if workspace is None else Path(workspace)
+def folders(studies: PathLike, workspace: PathLike | None) -> tuple[Path, Path | None]:
+    """The studies folder, and the workspace if one is given."""
+    given = None if workspace is None else Path(workspace)
+    return series.mirror_in(given) if series.is_url(studies) else Path(studies).expanduser().resolve(), given
 
 
 def _login() -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from asfosda.campaign.pacs.series import address
 from asfosda.errors import SCAN_ERRORS, AsfosdaError, NotFoundError, UnavailableError
 from asfosda.store import files
 from asfosda.store.workspace import Workspace
@@ -16,6 +17,8 @@ from asfosda.volumes.formats import LABEL_FOLDERS, SEGMENTATION, extension, find
 
 FOLDER = "studies folder"
 """Who did it, in the history, when a change was found on disk."""
+OF_PATIENTS = "SELECT uid FROM series WHERE patient IN (SELECT patient FROM series WHERE uid IN"
+"""Followed by some cases' ids and a closing bracket: all the series of those cases' patients."""
 
 
 def get_case(workspace: Workspace, case_id: str) -> sqlite3.Row:
@@ -92,9 +95,10 @@ def sync_scans(workspace: Workspace) -> None:
             db.log(FOLDER, "scan removed", case_id)
         taken = {case["id"] for case in known.values()}
         for path, case_id in _new_ids([path for path in changed if path not in known], taken).items():
-            db.put("cases", id=case_id, path=path, lot=_lot(seed, case_id), **changed[path])
+            db.put("cases", id=case_id, path=path, lot=lot(seed, case_id), **changed[path])
         for path in changed.keys() & known.keys():
             _update(workspace, known[path], **changed[path])
+        db.run(f"UPDATE cases SET test = 1 WHERE NOT test AND id IN ({OF_PATIENTS} (SELECT id FROM cases WHERE test)))")
 
 
 def _examine(workspace: Workspace, path: str, stamp: str, channels: int, *, with_digest: bool) -> dict[str, Any]:
@@ -128,7 +132,7 @@ def _update(workspace: Workspace, case: sqlite3.Row, stamp: str, problem: str | 
         workspace.db.run("UPDATE labels SET stamp = '' WHERE case_id = ?", case["id"])
 
 
-def _lot(seed: int, case_id: str) -> str:
+def lot(seed: int, case_id: str) -> str:
     return hashlib.sha256(f"{seed} {case_id}".encode()).hexdigest()[:16]
 
 
@@ -137,7 +141,7 @@ def start_over(workspace: Workspace) -> None:
     seed = workspace.settings.seed
     for case_id in workspace.db.column("SELECT id FROM cases"):
         workspace.db.run(
-            "UPDATE cases SET lot = ?, stamp = '', leased_until = 0 WHERE id = ?", _lot(seed, case_id), case_id
+            "UPDATE cases SET lot = ?, stamp = '', leased_until = 0 WHERE id = ?", lot(seed, case_id), case_id
         )
     workspace.db.run("UPDATE labels SET stamp = ''")
 
@@ -156,6 +160,8 @@ def add_scan(workspace: Workspace, name: str, file: Path, who: str) -> str:
     """Copy a scan into the studies folder as `name`, after checking it. Returns its id. Nothing is overwritten."""
     from asfosda.volumes.reading import read_scan
 
+    if address(workspace):
+        raise AsfosdaError("This campaign takes its scans from a PACS. Send the series there.")
     relative = stem(name) + extension(file.name)
     parts = stem(name).split("/")
     if any(not part or part.startswith(".") or part in LABEL_FOLDERS or len(part.encode()) > 200 for part in parts) or (
@@ -181,7 +187,10 @@ def add_scan(workspace: Workspace, name: str, file: Path, who: str) -> str:
 
 
 def set_role(workspace: Workspace, case_id: str, who: str, *, excluded: str | None = None, test: bool = False) -> None:
-    """Exclude a case or make it a test case. With neither, undo its exclusion or, if it has none, its test role."""
+    """Exclude a case or make it a test case. With neither, undo its exclusion or, if it has none, its test role.
+
+    A patient's series are all test cases, or none is.
+    """
     with workspace.db.transaction():
         case = get_case(workspace, case_id)
         if excluded or test:
@@ -189,5 +198,6 @@ def set_role(workspace: Workspace, case_id: str, who: str, *, excluded: str | No
         else:
             role = None, bool(case["excluded"] and case["test"])
         workspace.db.run("UPDATE cases SET excluded = ?, test = ? WHERE id = ?", *role, case_id)
+        workspace.db.run(f"UPDATE cases SET test = ? WHERE id IN ({OF_PATIENTS} (?)))", role[1], case_id)
         action = "case excluded" if excluded else "case set aside for testing" if test else "case included"
         workspace.db.log(who, action, case_id, **({"reason": excluded} if excluded else {}))

@@ -7,6 +7,7 @@ from typing import Any
 from filelock import FileLock
 
 from asfosda.campaign import cases, measures, versions
+from asfosda.campaign.pacs import series
 from asfosda.errors import AsfosdaError, NotFoundError
 from asfosda.store import files
 from asfosda.store.classes import numbered, values_in
@@ -28,8 +29,20 @@ def open_workspace(studies: Path, folder: Path | None) -> Workspace:
     )
 
 
-def set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: str) -> Workspace:
-    """Start a campaign or, if there is one, apply `options` to it. Everything is checked before anything is stored."""
+def set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: str, url: str | None) -> Workspace:
+    """Start a campaign or, if there is one, apply `options` to it. Everything is checked before anything is stored.
+
+    With the `url` of a PACS, `studies` is the folder that mirrors it.
+    """
+    if url:
+        studies.mkdir(mode=0o770, parents=True, exist_ok=True)
+    workspace = _set_up(studies, folder, options, who, url)
+    if url and url != series.address(workspace):
+        workspace.db.set(series.ADDRESS, url)
+    return workspace
+
+
+def _set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: str, url: str | None) -> Workspace:
     from asfosda.models.hardware import find_hardware
 
     located = locate(studies, folder)
@@ -41,6 +54,7 @@ def set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: 
     if settings.has_source:
         settings = settings.model_copy(update={"source": str(Path(settings.source).expanduser().absolute())})
     find_hardware(settings.device)
+    _check_pacs(workspace, settings, url)
     if workspace is None:
         return _found(studies, located, settings, who, outside=folder is not None)
     conflict = _conflict(workspace, settings, source_given="source" in options)
@@ -51,6 +65,21 @@ def set_up(studies: Path, folder: Path | None, options: Mapping[str, Any], who: 
     else:
         _found(studies, located, settings, who, outside=False)
     return workspace
+
+
+def _check_pacs(workspace: Workspace | None, settings: Settings, url: str | None) -> None:
+    known = workspace and series.address(workspace)
+    if url and workspace and not known and workspace.db.row("SELECT 1 FROM cases"):
+        raise AsfosdaError(f"The campaign in {workspace.folder} is on a folder. Give the PACS a workspace of its own.")
+    if url or known:
+        from asfosda.campaign.pacs import cohort
+
+        series.refuse_unfit_names(settings.labels)
+        cohort.search_filters(settings)
+        if settings.series:
+            cohort.listed_uids(settings.series)
+    elif settings.filter or settings.series:
+        raise AsfosdaError("The settings 'filter' and 'series' choose from a PACS, and this campaign is on a folder.")
 
 
 def _found(studies: Path, folder: Path, settings: Settings, who: str, *, outside: bool) -> Workspace:
@@ -142,4 +171,5 @@ def _change(workspace: Workspace, new: Settings, who: str) -> None:
                 workspace.db.run("DELETE FROM queue")
             if "labels" in changes:  # A label that was refused for an unknown class may fit now.
                 workspace.db.run("UPDATE labels SET stamp = '' WHERE problem IS NOT NULL")
+                workspace.db.run("DELETE FROM segs WHERE problem IS NOT NULL")
             workspace.db.log(who, "settings changed", **changes)

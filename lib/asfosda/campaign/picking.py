@@ -2,12 +2,15 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
 
 import numpy as np
 
 from asfosda.campaign import measures, versions
 from asfosda.campaign.cases import get_case
+from asfosda.campaign.pacs.series import address, patient_of
 from asfosda.errors import AsfosdaError
 from asfosda.query.baselines import BASELINES
 from asfosda.query.pool import Pick, Pool
@@ -20,26 +23,49 @@ def next_cases(workspace: Workspace, count: int, strategy: str, *, lease_to: str
     """The best `count` cases that nobody holds. With `lease_to`, they are held until submitted, skipped or expired."""
     if count < 1:
         raise AsfosdaError(f"The number of cases must be at least 1, not {count}.")
-    db, picks = workspace.db, dict[str, Pick]()
+    db, count = workspace.db, min(count, 2**31)
     with db.transaction():
-        for pick in _in_order(workspace, resolve(strategy), min(count, 2**31)):
-            picks.setdefault(pick.id, pick)
-            if len(picks) == count:
-                break
+        with closing(_in_order(workspace, resolve(strategy), count)) as ordered:
+            picks = list(itertools.islice(ordered, count))
         if lease_to is not None:
             until = time.time() + 3600 * workspace.settings.lease_hours
-            for case_id in picks:
-                db.run("UPDATE cases SET leased_until = ? WHERE id = ?", until, case_id)
-                db.log(lease_to, "case leased", case_id, strategy=strategy)
-    return list(picks.values())
+            for pick in picks:
+                db.run("UPDATE cases SET leased_until = ? WHERE id = ?", until, pick.id)
+                db.log(lease_to, "case leased", pick.id, strategy=strategy, reason=pick.reason)
+    return picks
 
 
-def _in_order(workspace: Workspace, strategy: str, count: int) -> Iterator[Pick]:
-    """Free cases, best first. A case may come twice."""
+def _in_order(workspace: Workspace, strategy: str, count: int) -> Generator[Pick, None, None]:
+    """Free cases, best first. One that follows another of its patient waits a turn, unless a person put it first."""
     db, moment = workspace.db, time.time()
+    last_offered = (
+        "SELECT case_id FROM history WHERE action IN ('case leased', 'label submitted') ORDER BY id DESC LIMIT 1"
+    )
+    previous = patient_of(workspace, db.value(last_offered)) if address(workspace) else None
+    seen, waiting = set[str](), deque[Pick]()
     front = "SELECT id, labeled FROM scans WHERE place != 0 AND place > 0 AND leased_until < ? ORDER BY place DESC"
     for case_id, labeled in db.rows(front, moment):
+        seen.add(case_id)
+        previous = patient_of(workspace, case_id)
         yield Pick(case_id, "Reopened, with its saved label." if labeled else "Put at the front of the queue.")
+    for pick in _ranked(workspace, strategy, moment, count):
+        if pick.id in seen:
+            continue
+        seen.add(pick.id)
+        if (patient := patient_of(workspace, pick.id)) is not None and patient == previous:
+            waiting.append(pick)
+            continue
+        yield pick
+        if waiting:  # They are all of the patient before.
+            yield waiting.popleft()
+        else:
+            previous = patient
+    yield from waiting
+
+
+def _ranked(workspace: Workspace, strategy: str, moment: float, count: int) -> Iterator[Pick]:
+    """A case may come twice."""
+    db = workspace.db
     has_labels = db.row("SELECT 1 FROM labels JOIN scans ON id = case_id WHERE labeled AND NOT test") is not None
     if not has_labels:
         seed = db.row("SELECT id, leased_until FROM pool WHERE place = 0 ORDER BY lot LIMIT 1")
@@ -55,8 +81,9 @@ def _in_order(workspace: Workspace, strategy: str, count: int) -> Iterator[Pick]
         reason = "Drawn at random, because no free case has been scored yet."
     else:
         reason = "Drawn at random, because scoring waits for the first label."
-    free = "SELECT id FROM pool WHERE place = 0 AND leased_until < ? ORDER BY lot LIMIT ?"
-    yield from (Pick(case_id, reason) for case_id in db.column(free, moment, 2 * count))
+    free = "SELECT id FROM pool WHERE place = 0 AND leased_until < ? ORDER BY lot"
+    with closing(db.run(free, moment)) as rows:
+        yield from (Pick(case_id, reason) for (case_id,) in rows)
     skipped = "SELECT id FROM pool WHERE place != 0 AND place < 0 AND leased_until < ? ORDER BY place DESC"
     yield from (Pick(case_id, "Skipped earlier, and nothing else is left.") for case_id in db.column(skipped, moment))
 
@@ -89,7 +116,7 @@ def add_round(workspace: Workspace, strategy: str) -> bool:
         measured = measures.measured_pool(workspace, strategy, budget(workspace))
         picks = BASELINES[strategy].pick(measured) if measured else []
     else:
-        pool = _scored_pool(workspace, strategy)
+        pool = scored_pool(workspace, strategy)
         picks = SCORED[strategy](pool) if pool else []
     first = db.value("SELECT count(*) FROM queue WHERE strategy = ?", strategy)
     for position, pick in zip(itertools.count(first), picks):
@@ -97,7 +124,8 @@ def add_round(workspace: Workspace, strategy: str) -> bool:
     return bool(picks)
 
 
-def _scored_pool(workspace: Workspace, strategy: str) -> Pool | None:
+def scored_pool(workspace: Workspace, strategy: str | None = None) -> Pool | None:
+    """The scored cases of the pool, without those that are in the queue of `strategy`."""
     rows = workspace.db.rows(
         "SELECT id, cau, ceu, embedding FROM scores CROSS JOIN pool ON id = case_id "
         "WHERE version = ? AND id NOT IN (SELECT case_id FROM queue WHERE strategy = ?) ORDER BY lot",

@@ -15,7 +15,7 @@ from asfosda.campaign.loading import load_version
 from asfosda.campaign.presegmenting import FORMATS
 from asfosda.campaign.versions import Version
 from asfosda.errors import SCAN_ERRORS, NotFoundError, UnreadableError
-from asfosda.inference.segmentation import segment_prepared
+from asfosda.inference.segmentation import doubt_map, segment_prepared
 from asfosda.models.model import Model
 from asfosda.models.optimizing import optimized
 from asfosda.store import files
@@ -48,6 +48,12 @@ class Segmenter:
             number, model = self.model()
             scan = model.card.preprocessing.read(path, model.card.inputs, name)
             return segment_prepared(model, scan, self._workspace.settings.labels), number
+
+    def doubt(self, path: Path, name: str | None = None, *, levels: int) -> tuple[Volume, int]:
+        """Like `file`, for how unsure the model is at each voxel, from 0 to `levels`."""
+        with self._one_at_a_time:
+            number, model = self.model()
+            return doubt_map(model, model.card.preprocessing.read(path, model.card.inputs, name), levels), number
 
     def case(self, case_id: str) -> tuple[Volume, int]:
         path = scan_path(self._workspace, case_id)

@@ -6,9 +6,12 @@ from typing import Any
 
 from asfosda.campaign import duties, picking, versions
 from asfosda.campaign.label_index import DRAFT, final_labels
-from asfosda.campaign.trend import trend
+from asfosda.campaign.pacs import series
+from asfosda.campaign.trend import payoff, trend
 from asfosda.store.classes import among, without
 from asfosda.store.workspace import Workspace
+
+BY_ITSELF = "A running server does this by itself."
 
 
 def class_groups(workspace: Workspace) -> dict[str, list[str]]:
@@ -23,7 +26,8 @@ def describe_classes(groups: dict[str, Any]) -> str:
     return " ".join(f"{title}: {', '.join(groups[group])}." for group, title in titles.items() if groups[group])
 
 
-def status(workspace: Workspace) -> dict[str, Any]:
+def status(workspace: Workspace, *, served: bool = False) -> dict[str, Any]:
+    """With `served`, the next step leaves to the server what that does by itself."""
     db, classes, current = workspace.db, workspace.settings.labels, versions.served(workspace)
     labels = final_labels(workspace)
     counts = Counter(name for row in labels.values() for name in row["contains"])
@@ -48,9 +52,14 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "training": duties.training_state(workspace),
         "trend": trend(workspace),
         "test_dice": current.test_dice,
-        "problems": _problems(workspace),
+        "payoff": payoff(workspace),
+        "pacs": series.summary(workspace),
+        "problems": _problems(workspace) + series.left_out(workspace),
     }
-    return report | {"warnings": _warnings(workspace, report), "next_step": _next_step(workspace, report, labels)}
+    return report | {
+        "warnings": _warnings(workspace, report),
+        "next_step": _next_step(workspace, report, labels, served),
+    }
 
 
 def _problems(workspace: Workspace) -> list[str]:
@@ -79,10 +88,12 @@ def _warnings(workspace: Workspace, report: dict[str, Any]) -> list[str]:
         warnings.append(f"Version {newest.version} is kept but not served. {newest.held_back}")
     if report["training"] and report["training"]["state"] == "failed":
         warnings.append(f"The last training failed: {report['training']['error']}.")
-    return warnings
+    return warnings + (report["pacs"]["trouble"] if report["pacs"] else [])
 
 
-def _next_step(workspace: Workspace, report: dict[str, Any], labels: duties.Labels) -> str:
+def _next_step(workspace: Workspace, report: dict[str, Any], labels: duties.Labels, served: bool) -> str:
+    if not report["cases"] and report["pacs"]:
+        return "Wait for series from the PACS." if served else f"Fetch the series with `asfosda sync`. {BY_ITSELF}"
     if not report["cases"]:
         return "Add scans to the studies folder."
     if not labels:
@@ -91,7 +102,11 @@ def _next_step(workspace: Workspace, report: dict[str, Any], labels: duties.Labe
         return "Wait for the training, or go on labelling."
     missing = min(report["budget"] - len(labels), report["unlabeled"])
     if missing > 0 and duties.scores_are_behind(workspace):
-        return "Score the pool with `asfosda score`. A running server does this by itself."
+        return (
+            "Wait for the scores, for the best picks."
+            if served
+            else f"Score the pool with `asfosda score`. {BY_ITSELF}"
+        )
     if missing > 0:
         return f"Label {missing} more to reach the budget, then train."
     trained = versions.latest(workspace, "trained")

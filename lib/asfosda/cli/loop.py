@@ -56,6 +56,12 @@ def init(
     max_upload_mb: Annotated[float | None, Option(help="The largest upload. Default: 1000")] = None,
     hosts: Annotated[str | None, Option(help="Other names that the server is reached by, as a,b.")] = None,
     trust_local: Annotated[str | None, Option(help="false makes this machine need a key too. Default: true")] = None,
+    filter: Annotated[
+        str | None, Option(help="The PACS's series to use, as Modality=MR,SeriesDescription=*T2*.")
+    ] = None,
+    series: Annotated[str | None, Option(help="The PACS's series to use: UIDs as a,b, or a file of them.")] = None,
+    send_labels: Annotated[str | None, Option(help="false stores no SEG in the PACS. Default: true")] = None,
+    pacs_timeout: Annotated[float | None, Option(help="Seconds that the PACS may stay silent. Default: 30")] = None,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
@@ -63,8 +69,20 @@ def init(
     settings = given(**{name: value for name, value in locals().items() if name not in ("studies", "as_json")})
     from asfosda.campaign import Campaign
 
-    state = Campaign.init(studies, **settings).status()
+    campaign = Campaign.init(studies, **settings)
+    if campaign.status()["pacs"]:
+        campaign.sync()
+    state = campaign.status()
     report(state, status_lines(state), as_json=as_json)
+
+
+@commands.command()
+def sync(studies: Studies, workspace: Workspace = None, as_json: Json = False) -> None:
+    """Fetch new series and SEGs from the PACS, and send it new labels."""
+    campaign = open_campaign(studies, workspace)
+    done, trouble = campaign.sync(), campaign.status()["pacs"]["trouble"]
+    text = f"Fetched {done['fetched']} series, took {done['taken']} labels from SEGs, and sent {done['sent']}."
+    report(done | {"trouble": trouble}, [text, *(f"Warning: {one}" for one in trouble)], as_json=as_json)
 
 
 @commands.command()

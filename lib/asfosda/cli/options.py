@@ -8,7 +8,7 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from asfosda.campaign import Campaign
 
-Studies = Annotated[Path, Argument(metavar="STUDIES", help="The folder of scans.")]
+Studies = Annotated[str, Argument(metavar="STUDIES", help="The folder of scans, or a DICOMweb URL with --workspace.")]
 Case = Annotated[str, Argument(metavar="CASE", help="A scan's path in the studies folder, without the extension.")]
 Workspace = Annotated[Path | None, Option(help="Where the campaign keeps its state. Default: STUDIES/.asfosda")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
@@ -27,7 +27,7 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def open_campaign(studies: Path, workspace: Path | None) -> "Campaign":
+def open_campaign(studies: str, workspace: Path | None) -> "Campaign":
     from asfosda.campaign import Campaign
 
     return Campaign.open(studies, workspace=workspace)

@@ -38,11 +38,14 @@ def status_lines(status: dict[str, Any]) -> Iterable[str]:
             yield f"{title}: {_some(list(status[key]))}."
     if status["partial"]:
         yield f"Complete for some classes only: {_some(list(status['partial']))}."
+    if pacs := status["pacs"]:
+        yield f"PACS: {pacs['url']}, with {pacs['to_fetch']} series to fetch and {pacs['to_send']} labels to send."
     yield f"Model: version {status['model_version']} ({status['model_kind']})."
     if (run := status["training"]) and run["state"] in ("running", "stopped"):
         yield f"Training: {run['state']} at step {run['step']} of {run['steps']} ({run['stage']})."
     if status["labeled"]:
         yield from ("", *_class_table(status), "")
+        yield f"Do more labels pay? {status['payoff']['text']}"
     yield from (f"Warning: {warning}" for warning in status["warnings"])
     yield from (f"Left out: {problem}" for problem in status["problems"])
     yield f"Next: {status['next_step']}"

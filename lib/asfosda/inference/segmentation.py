@@ -12,6 +12,7 @@ from asfosda.models.card import ModelCard
 from asfosda.models.model import Model
 from asfosda.store.classes import values_in
 from asfosda.volumes.grid import Volume
+from asfosda.volumes.pipelines.restoring import shortlist
 from asfosda.volumes.preprocessing import PreparedScan
 
 
@@ -42,3 +43,17 @@ def segment_prepared(model: Model, scan: PreparedScan, classes: Sequence[str]) -
     inferer = inferer_of(model.card, classes)
     listed = run_network(model, scan.image, inferer.reduce, model.card.tiling).maps
     return scan.on_scan(inferer.to_values(scan.prepared.winners(listed)))
+
+
+@torch.inference_mode()
+def doubt_map(model: Model, scan: PreparedScan, levels: int) -> Volume:
+    """One minus the gap between the two most probable classes, scaled to 0..`levels` and rounded, on the scan's grid."""
+    groups = model.card.decision()[0]
+
+    def reduce(outputs: Tensor) -> Tensor:
+        best = merge(outputs, groups).softmax(dim=0).movedim(0, -1).topk(2).values
+        steps = torch.arange(levels + 1, device=outputs.device)[:, None, None, None]
+        # As logits under which the nearest level wins, so that each pipeline restores them as it does a mask.
+        return shortlist(-(levels * (1 - best[..., 0] + best[..., 1]) - steps).square())
+
+    return scan.on_scan(scan.prepared.winners(run_network(model, scan.image, reduce, model.card.tiling).maps))

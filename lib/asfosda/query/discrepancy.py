@@ -18,6 +18,12 @@ def group_size(pool_size: int, budget: int, candidates: str = "20%") -> int:
     return min(max(budget, 2, count_of(candidates, pool_size)), pool_size // 2)
 
 
+def groups(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the candidates, which are the K most uncertain cases, and of the prototypes, the K least."""
+    order, size = falling(pool.cdu), group_size(len(pool.ids), pool.budget, pool.candidates)
+    return order[:size], order[len(order) - size :]
+
+
 def _summed_cosine_distance(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each vector, the sum of 1 - cos over `others`. The sum moves inside the dot product, so time is linear."""
     from sklearn.preprocessing import normalize
@@ -36,20 +42,18 @@ def sdd(candidates: np.ndarray) -> np.ndarray:
 
 
 def by_discrepancy(pool: Pool) -> list[Pick]:
-    """The K most uncertain cases, by falling CPD = CDD + SDD. The K least uncertain are the prototypes."""
-    size = group_size(len(pool.ids), pool.budget, pool.candidates)
-    if size < 2:
+    """The candidates, by falling CPD = CDD + SDD."""
+    candidates, prototypes = groups(pool)
+    if (size := len(candidates)) < 2:
         note = " The pool is too small for prototypes."
         return [replace(pick, reason=pick.reason + note) for pick in by_uncertainty(pool, "cdu")]
-    order = falling(pool.cdu)
-    candidates, prototypes = order[:size], order[-size:]
     cross = cdd(pool.embeddings[candidates], pool.embeddings[prototypes])
     own = sdd(pool.embeddings[candidates])
     cpd = cross + own
     return [
         Pick(
             pool.ids[candidates[i]],
-            f"One of the {size} most uncertain of {len(order)} cases (CDU {pool.cdu[candidates[i]]:.2f}), and number "
+            f"One of the {size} most uncertain of {len(pool.ids)} cases (CDU {pool.cdu[candidates[i]]:.2f}), and number "
             f"{rank} of them by how much it differs (CPD {cpd[i]:.3g}) from the cases that the model is sure of "
             f"(CDD {cross[i]:.3g}) and from the other uncertain ones (SDD {own[i]:.3g}).",
             pool.uncertainties(candidates[i]) | {"cdd": float(cross[i]), "sdd": float(own[i]), "cpd": float(cpd[i])},

@@ -11,14 +11,15 @@ from fastapi.staticfiles import StaticFiles
 from monailabel.config import settings
 
 from asfosda.campaign import Campaign
-from asfosda.errors import EXPECTED, AsfosdaError, BusyError, NotFoundError, TooLargeError, explain
+from asfosda.campaign.previews import Previews
+from asfosda.errors import EXPECTED, AsfosdaError, BusyError, NotFoundError, PacsError, TooLargeError, explain
 from asfosda.server.guard import Guard
 from asfosda.server.routes import campaign as own
-from asfosda.server.routes import inference, labeling, stock, work
+from asfosda.server.routes import dicomweb, inference, labeling, page, stock, work
 from asfosda.server.routes.common import Parts
 from asfosda.server.supervisor import Supervisor
 
-STATUS_CODES = {NotFoundError: 404, TooLargeError: 413, BusyError: 429, AsfosdaError: 400}
+STATUS_CODES = {NotFoundError: 404, TooLargeError: 413, BusyError: 429, PacsError: 502, AsfosdaError: 400}
 INSUFFICIENT_STORAGE = 507
 
 
@@ -27,8 +28,8 @@ def install(app: Any, campaign: Campaign, supervisor: Supervisor) -> None:
     from monailabel.app import app as stock_server
 
     api = FastAPI(title="ASFOSDA on MONAI Label", version=app.version, docs_url="/", redoc_url=None)
-    api.state.parts = Parts(app, campaign, supervisor)
-    for routes in (labeling, inference, work, own, stock):
+    api.state.parts = Parts(app, campaign, supervisor, Previews(campaign.workspace, campaign.segmenter))
+    for routes in (labeling, inference, work, own, page, dicomweb, stock):
         api.include_router(routes.router, prefix=settings.MONAI_LABEL_API_STR)
     api.mount("/static", StaticFiles(directory=Path(monailabel.endpoints.__file__).parent / "static"))
     for kind in EXPECTED:

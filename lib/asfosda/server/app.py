@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 from monailabel.interfaces.app import MONAILabelApp
 
 from asfosda.campaign import Campaign
+from asfosda.campaign.campaign import folders
+from asfosda.campaign.pacs.series import address
 from asfosda.campaign.status import class_groups, describe_classes
 from asfosda.errors import AsfosdaError
 from asfosda.query.strategies import DESCRIPTIONS
@@ -22,10 +24,12 @@ from asfosda.server import lanes
 from asfosda.server.api import install
 from asfosda.server.datastore import CampaignDatastore
 from asfosda.server.supervisor import Supervisor
-from asfosda.server.tasks import MODEL, SCORING, Infer, Query, Scoring, Trainer, segment_batch
+from asfosda.server.tasks import MODEL, SCORING, UNCERTAINTY, Infer, Query, Scoring, Trainer, Uncertainty, segment_batch
 from asfosda.store.workspace import locate
 
 logger = logging.getLogger(__name__)
+
+SECONDS_FOR_FIRST_SERIES = 10
 
 
 class AsfosdaApp(MONAILabelApp):
@@ -39,7 +43,7 @@ class AsfosdaApp(MONAILabelApp):
         return CampaignDatastore(self.campaign)
 
     def init_infers(self) -> dict[str, Infer]:
-        return {MODEL: Infer(self.campaign)}
+        return {MODEL: Infer(self.campaign), UNCERTAINTY: Uncertainty(self.campaign)}
 
     def init_trainers(self) -> dict[str, Trainer]:
         return {MODEL: Trainer(self.campaign)}
@@ -78,16 +82,16 @@ class AsfosdaApp(MONAILabelApp):
 
 
 def _start(studies: str, conf: dict[str, str]) -> Campaign:
-    if "://" in studies:
-        _refuse("--studies is a URL, and ASFOSDA reads scans from a folder. Export the series to one.")
     try:
         # The lock comes first where it can, so that a start that is refused changes no setting.
-        given = conf.get("workspace")
-        folder = locate(Path(studies), Path(given) if given else None)
-        if folder.is_dir():
+        scans, given = folders(studies, conf.get("workspace"))
+        if scans.is_dir() and (folder := locate(scans, given)).is_dir():
             _be_only_server(folder)
         campaign = Campaign.init(studies, **conf)
         _be_only_server(campaign.workspace.folder)
+        # Later starts do not wait for the PACS, because the mirror and the labels are usable without it.
+        if address(campaign.workspace) and not campaign.workspace.db.row("SELECT 1 FROM scans"):
+            campaign.sync(seconds=SECONDS_FOR_FIRST_SERIES)
         return campaign
     except (AsfosdaError, OSError) as error:
         _refuse(str(error))

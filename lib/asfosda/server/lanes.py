@@ -45,7 +45,8 @@ class Task:
     status: str = "SUBMITTED"
     start_ts: str = field(default_factory=_timestamp)
     end_ts: str | None = None
-    details: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=lambda: ["Submitted"])
+    """Never empty: Slicer reads the last line of a task that it has stopped."""
     result: Any = None
     error: str | None = None
     stopping: bool = False

@@ -1,4 +1,4 @@
-"""What the server does by itself: notice new files, warm up, score, segment ahead, and start training that is due."""
+"""What the server does by itself: notice new scans, warm up, score, segment ahead, and start training that is due."""
 
 import logging
 import threading
@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from asfosda.campaign import Campaign, duties, housekeeping, schedules
+from asfosda.campaign.pacs.series import address, summary
 from asfosda.campaign.runs import ALREADY_TRAINING
-from asfosda.errors import EXPECTED, BusyError
+from asfosda.errors import EXPECTED, AsfosdaError, BusyError
 from asfosda.server.caller import caller_name
 from asfosda.server.clock import Clock
 from asfosda.server.lanes import Lane, Task
@@ -23,6 +24,9 @@ SECONDS_BETWEEN_RETRIES = 900
 SECONDS_BETWEEN_CLEANUPS = 600
 SECONDS_FOR_REQUESTS = 0.05
 """Between two masks that are computed ahead, so that a waiting request gets the model first."""
+SECONDS_BETWEEN_SYNCS = 30
+SECONDS_OF_FETCHING = 60
+"""After these, a pass over the PACS ends and another begins, so that labels never wait for a long download."""
 REQUESTED = "requested_training"
 
 
@@ -33,6 +37,7 @@ class Supervisor:
         self.training, self.scoring, self.batch = Lane("train"), Lane("scoring"), Lane("batch_infer")
         self.clock = Clock(campaign.workspace, self.advance)
         self.queue_moved = threading.Event()
+        self._label_came = threading.Event()
         self._deciding = threading.RLock()
         self._tried: dict[str, tuple[int, float]] = {}
 
@@ -45,6 +50,8 @@ class Supervisor:
         self.advance()
         threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
         threading.Thread(target=self._segment_ahead, name="presegmenting", daemon=True).start()
+        if address(self.workspace):
+            threading.Thread(target=self._keep_in_sync, name="pacs", daemon=True).start()
 
     def train(self, options: dict[str, Any], *, enqueue: bool) -> Task:
         """Train now, or after the warm-up. Behind a full training it waits only with `enqueue`, and only once."""
@@ -67,6 +74,7 @@ class Supervisor:
 
     def nudge(self) -> None:
         """After a label: start the training that it makes due. The label is safe, so a failure here is not its."""
+        self._label_came.set()
         try:
             self.advance(scoring=False)
         except EXPECTED:
@@ -128,33 +136,51 @@ class Supervisor:
         self._after_training(task, status)
 
     def _segment_ahead(self) -> None:
-        last_error = None
+        trouble = Trouble("Could not segment ahead")  # A request for the mask meets the same error, and reports it.
         while True:
             self.queue_moved.clear()
             busy, started = False, time.thread_time()
-            try:
-                busy, last_error = self.campaign.segmenter.work_ahead(), None
-            except Exception as error:  # A request for the mask then meets the same error, and reports it.
-                if str(error) != last_error:
-                    logger.exception("Could not segment ahead")
-                last_error = str(error)
+            with trouble:
+                busy = self.campaign.segmenter.work_ahead()
             pause = max(SECONDS_BETWEEN_LOOKS / 2, (time.thread_time() - started) / SHARE_OF_TIME)
             time.sleep(SECONDS_FOR_REQUESTS)
             self.queue_moved.wait(0 if busy else min(pause, SECONDS_BETWEEN_CLEANUPS))
 
     def _watch(self) -> None:
-        cleaned, last_error = -float("inf"), None
+        cleaned, trouble = -float("inf"), Trouble("Could not look after the campaign")
         while True:
             started = time.thread_time()
-            try:
+            with trouble:
                 self.campaign.refresh()
                 self.advance()
                 if time.monotonic() - cleaned > SECONDS_BETWEEN_CLEANUPS:
                     housekeeping.clean_up(self.workspace)
                     cleaned = time.monotonic()
-                last_error = None
-            except Exception as error:  # A full disk or a lost mount may pass, and then the loop must still be here.
-                if str(error) != last_error:
-                    logger.exception("Could not look after the campaign")
-                last_error = str(error)
             time.sleep(max(SECONDS_BETWEEN_LOOKS, (time.thread_time() - started) / SHARE_OF_TIME))
+
+    def _keep_in_sync(self) -> None:
+        trouble = Trouble("Could not sync with the PACS")
+        while True:
+            self._label_came.clear()
+            goes_on, started = False, time.monotonic()
+            with trouble:
+                fetched = self.campaign.sync(seconds=SECONDS_OF_FETCHING)["fetched"]
+                goes_on = bool(fetched and (summary(self.workspace) or {})["to_fetch"])
+            pause = max(SECONDS_BETWEEN_SYNCS, (time.monotonic() - started) * 10)  # The PACS has other users.
+            self._label_came.wait(0 if goes_on else min(pause, SECONDS_BETWEEN_CLEANUPS))
+
+
+class Trouble:
+    """Keeps a loop alive through errors that may pass, such as a full disk. Each is logged once, not at every turn."""
+
+    def __init__(self, message: str) -> None:
+        self._message, self._last = message, ""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if error and repr(error) != self._last:
+            logger.error("%s: %s", self._message, error, exc_info=None if isinstance(error, AsfosdaError) else error)
+        self._last = repr(error)
+        return isinstance(error, Exception)

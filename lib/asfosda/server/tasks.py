@@ -17,6 +17,7 @@ from monailabel.interfaces.tasks.train import TrainTask
 from asfosda.campaign import Campaign, cases, versions
 from asfosda.campaign.duties import training_state
 from asfosda.campaign.label_index import ORIGINAL
+from asfosda.campaign.pacs.series import series_of
 from asfosda.campaign.trend import trend
 from asfosda.campaign.viewing import viewer_file
 from asfosda.errors import AsfosdaError
@@ -29,6 +30,8 @@ from asfosda.volumes.masks import WRITABLE, write_mask
 
 MODEL = "asfosda"
 SCORING = "cdu"
+UNCERTAINTY = "uncertainty"
+UNSURE = "model_uncertainty"
 WARMUP = "warmup"
 
 
@@ -52,12 +55,7 @@ class Infer(InferTask):
 
     def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         image, segmenter = request["image"], self.campaign.segmenter
-        suffix = request.get("result_extension") or ".nii.gz"
-        if suffix not in WRITABLE:
-            raise AsfosdaError(f"result_extension cannot be {suffix!r}. Ask for one of {', '.join(WRITABLE)}.")
-        classes, folder, version = self.campaign.settings.labels, self.campaign.workspace.uploads, None
-        folder.mkdir(exist_ok=True)
-        path = folder / f"mask-{uuid.uuid4().hex}{suffix}"
+        classes, path, version = self.campaign.settings.labels, self._result_file(request), None
         if isinstance(image, Path):
             mask, version = segmenter.file(image, request.get("image_name"))
             write_mask(path, mask, classes)
@@ -67,6 +65,32 @@ class Infer(InferTask):
             version = segmenter.write_case(image, path)
         names = {name: value for value, name in enumerate(classes, start=1)}
         return str(path), {"label_names": names, "model_version": version, "saved_label": version is None}
+
+    def _result_file(self, request: dict[str, Any]) -> Path:
+        suffix, folder = request.get("result_extension") or ".nii.gz", self.campaign.workspace.uploads
+        if suffix not in WRITABLE:
+            raise AsfosdaError(f"result_extension cannot be {suffix!r}. Ask for one of {', '.join(WRITABLE)}.")
+        folder.mkdir(exist_ok=True)
+        return folder / f"mask-{uuid.uuid4().hex}{suffix}"
+
+
+class Uncertainty(Infer):
+    """Where the served model is unsure, as one segment, because viewers show nothing but segments."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        super().__init__(campaign)
+        self.description = f"Marks where the model is unsure. Delete the segment {UNSURE} before you submit"
+        self._config = {}
+
+    def info(self) -> dict[str, Any]:
+        return super().info() | {"labels": [UNSURE]}
+
+    def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        image, path = request["image"], self._result_file(request)
+        scan = image if isinstance(image, Path) else cases.scan_path(self.campaign.workspace, image)
+        doubt, version = self.campaign.segmenter.doubt(scan, request.get("image_name"), levels=1)
+        write_mask(path, doubt, [UNSURE])
+        return str(path), {"label_names": {UNSURE: 1}, "model_version": version}
 
 
 class Query(Strategy):
@@ -94,6 +118,7 @@ class Query(Strategy):
                 "name": name,
                 "checksum": f"SHA256:{digest}",
                 **path,
+                **(series["tags"] if (series := series_of(workspace, pick.id)) else {}),
                 "reason": pick.reason,
                 **pick.figures,
             }

@@ -100,7 +100,30 @@ CREATE TABLE measures (                  -- what the query baselines need
     UNIQUE (name, version, case_id)
 );
 """
-MIGRATIONS = (SCHEMA, MEASURES)
+PACS = """
+CREATE TABLE series (                    -- the cohort of a campaign on a PACS
+    uid TEXT PRIMARY KEY,                -- also the id of its case
+    study TEXT NOT NULL,
+    patient TEXT NOT NULL,
+    instances INTEGER NOT NULL,          -- as the PACS lists it
+    tags JSON TEXT NOT NULL,
+    fetched INTEGER,                     -- its instances when it was last fetched
+    path TEXT,
+    problem TEXT
+);
+CREATE INDEX series_by_study ON series (study);
+CREATE INDEX series_by_patient ON series (patient);
+CREATE TABLE segs (                      -- the SEG series that were read or sent, oldest first
+    uid TEXT PRIMARY KEY,
+    instances INTEGER,
+    case_id TEXT,
+    digest TEXT,                         -- of the label that it is, if it is one
+    problem TEXT
+);
+CREATE INDEX segs_by_case ON segs (case_id);
+CREATE INDEX history_by_case ON history (case_id);
+"""
+MIGRATIONS = (SCHEMA, MEASURES, PACS)
 """The script at index n leads from schema version n to the next."""
 SCHEMA_VERSION = len(MIGRATIONS)
 

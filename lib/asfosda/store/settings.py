@@ -3,13 +3,18 @@
 import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from asfosda.errors import AsfosdaError
 from asfosda.store.classes import parse_classes
 
+PAIRS = {
+    "mapping": "name each source class once, as in kidney_left=kidney,colon=background",
+    "filter": "name each DICOM keyword once, as in Modality=MR,SeriesDescription=*T2*",
+}
 Preset = Literal["auto", "paper"]
 Steps = Annotated[int, Field(ge=1, le=10_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -65,6 +70,10 @@ class Settings(Options):
     max_upload_mb: float = Field(default=1000, gt=0)
     hosts: tuple[Annotated[str, Field(pattern=r"^[a-z0-9_.-]+$")], ...] = ()
     trust_local: bool = True
+    filter: dict[str, str] = {}
+    series: str = ""
+    send_labels: bool = True
+    pacs_timeout: float = Field(default=30, gt=0, le=3600)
 
     @field_validator("source", mode="before")
     @classmethod
@@ -76,14 +85,20 @@ class Settings(Options):
     def _classes(cls, value: Any) -> tuple[str, ...]:
         return parse_classes(value)
 
-    @field_validator("mapping", mode="before")
+    @field_validator("series", mode="before")
     @classmethod
-    def _pairs(cls, value: Any) -> Any:
+    def _uids_or_file(cls, value: Any) -> str:
+        text = ",".join(value) if isinstance(value, list | tuple) else str(value).strip()
+        return text if re.fullmatch(r"[\d.,;\s]*", text) else str(Path(text).expanduser().absolute())
+
+    @field_validator("mapping", "filter", mode="before")
+    @classmethod
+    def _pairs(cls, value: Any, field: ValidationInfo) -> Any:
         if not isinstance(value, str):
             return value
         pairs = [[name.strip() for name in entry.split("=")] for entry in value.split(",") if entry.strip()]
         if any(len(pair) != 2 or not all(pair) for pair in pairs) or len(dict(pairs)) < len(pairs):
-            raise ValueError("name each source class once, as in kidney_left=kidney,colon=background")
+            raise ValueError(PAIRS[str(field.field_name)])
         return dict(pairs)
 
     @field_validator("hosts", mode="before")

@@ -1,9 +1,12 @@
 """A folder with one DICOM series: geometry from pydicom, voxels from SimpleITK."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pydicom
+from nibabel.affines import from_matvec
+from numpy.typing import ArrayLike
 from pydicom.errors import InvalidDicomError
 
 from asfosda.volumes.formats import is_dicom, scan_files
@@ -28,19 +31,23 @@ SLICE_TOLERANCE = 0.1
 
 
 def series_header(folder: Path) -> tuple[Grid, list[Path]]:
-    """The grid, and the slices in its order. ITK would average over a missing slice and ignore a gantry tilt."""
+    """The grid, and the slices' files in its order."""
     headers = _image_headers(folder)
-    first = next(iter(headers.values()))
-    layouts = np.array(
-        [[h.Rows, h.Columns, *h.PixelSpacing, *h.ImageOrientationPatient] for h in headers.values()], float
-    )
+    grid, order = slices_in_order(list(headers.values()))
+    files = list(headers)
+    return grid, [files[index] for index in order]
+
+
+def slices_in_order(headers: Sequence[pydicom.Dataset]) -> tuple[Grid, list[int]]:
+    """The grid, and the headers' indices in its order. ITK would average over a missing slice and ignore a tilt."""
+    first = headers[0]
+    layouts = np.array([[h.Rows, h.Columns, *h.PixelSpacing, *h.ImageOrientationPatient] for h in headers], float)
     if np.ptp(layouts, axis=0).max() > 1e-3:
         raise ValueError("its slices differ in size or direction, as when a localiser is among them")
-    along_row, along_column = layouts[0, 4:7], layouts[0, 7:]
-    normal = np.cross(along_row, along_column)
-    ordered = sorted(headers, key=lambda file: normal @ np.array(headers[file].ImagePositionPatient, float))
-    positions = np.array([headers[file].ImagePositionPatient for file in ordered], float)
-    count = len(ordered)
+    normal = np.cross(layouts[0, 4:7], layouts[0, 7:])
+    positions = np.array([header.ImagePositionPatient for header in headers], float)
+    order = np.argsort(positions @ normal, kind="stable")
+    positions, count = positions[order], len(order)
     step = (
         (positions[-1] - positions[0]) / (count - 1) if count > 1 else normal * float(first.get("SliceThickness") or 1)
     )
@@ -50,10 +57,18 @@ def series_header(folder: Path) -> tuple[Grid, list[Path]]:
         raise ValueError(
             f"its slices are {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some are missing or repeated"
         )
-    affine = np.eye(4)
-    # PixelSpacing gives the distance between rows first.
-    affine[:3] = np.column_stack([along_row * layouts[0, 3], along_column * layouts[0, 2], step, positions[0]])
-    return Grid((int(first.Columns), int(first.Rows), count), LPS_TO_RAS @ affine), ordered
+    affine = plane_affine(positions[0], layouts[0, 4:], layouts[0, 2:4], step)
+    return Grid((int(first.Columns), int(first.Rows), count), affine), order.tolist()
+
+
+def plane_affine(position: ArrayLike, orientation: ArrayLike, spacing: ArrayLike, step: np.ndarray) -> np.ndarray:
+    """From DICOM's LPS attributes, for indices (column, row, slice). `spacing` has the rows' distance first."""
+    in_plane = np.array(orientation, float).reshape(2, 3).T * np.array(spacing, float)[::-1]
+    return LPS_TO_RAS @ from_matvec(np.column_stack([in_plane, step]), np.array(position, float))
+
+
+def is_localiser(header: pydicom.Dataset) -> bool:
+    return "LOCALIZER" in (header.get("ImageType") or ())
 
 
 def series_voxels(folder: Path) -> np.ndarray:

@@ -78,7 +78,7 @@ def read_label(
     merged = np.zeros(own_grid.shape, np.uint8)
     for index, layer in enumerate(layers):
         values = _renumber(layer, named.get(index, {}), classes, drop_others, name)
-        _refuse_overlap(merged, values, classes, name)
+        refuse_overlap(merged, values, classes, name)
         np.maximum(merged, values, out=merged)
     array = _segments_on(own_grid.holding(merged), grid) if segments else place(own_grid.holding(merged), grid)
     if array is None and grid.placement:  # A tool that reads the scan's other form.
@@ -145,7 +145,7 @@ def _class_value(value: int, names: Names, classes: Sequence[str], drop_others: 
     return result
 
 
-def _refuse_overlap(first: np.ndarray, second: np.ndarray, classes: Sequence[str], name: str) -> None:
+def refuse_overlap(first: np.ndarray, second: np.ndarray, classes: Sequence[str], name: str) -> None:
     clash = (first > 0) & (second > 0) & (first != second)
     if clash.any():
         one, other = classes[first[clash][0] - 1], classes[second[clash][0] - 1]

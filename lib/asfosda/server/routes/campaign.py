@@ -71,7 +71,9 @@ def include(server: Server, image: str) -> dict[str, str]:
 @router.post("/cases/mark", dependencies=ANNOTATOR)
 def mark(server: Server, image: str, draft: bool = False, complete: str | None = None) -> dict[str, Any]:
     """Make a saved label a draft, final for the comma-separated classes `complete`, or final for all."""
-    return acting(server.campaign).mark(image, draft=draft, complete=complete)
+    stored = acting(server.campaign).mark(image, draft=draft, complete=complete)
+    server.supervisor.nudge()
+    return stored
 
 
 @router.get("/versions", dependencies=USER)

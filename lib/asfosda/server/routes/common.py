@@ -14,6 +14,7 @@ from monailabel.config import settings
 from monailabel.endpoints.user.auth import RBAC
 
 from asfosda.campaign import Campaign
+from asfosda.campaign.previews import Previews
 from asfosda.errors import AsfosdaError, NotFoundError
 from asfosda.server.supervisor import Supervisor
 from asfosda.store.workspace import Workspace
@@ -30,6 +31,7 @@ class Parts:
     app: Any
     campaign: Campaign
     supervisor: Supervisor
+    previews: Previews
 
 
 async def _parts(request: Request) -> Parts:

@@ -12,6 +12,7 @@ from monailabel.endpoints.infer import send_response
 from asfosda.campaign.label_index import ORIGINAL
 from asfosda.errors import AsfosdaError, NotFoundError
 from asfosda.server.routes.common import USER, Server, named_task, parse_params, received, upload_name
+from asfosda.server.tasks import MODEL
 from asfosda.store.workspace import Workspace
 from asfosda.volumes.formats import extension
 from asfosda.volumes.reading import read_grid
@@ -36,7 +37,9 @@ def infer(
     task, options = named_task(server.app._infers, model, "model"), parse_params(params)
     if refused := PATH_PARAMS & set(options):
         raise AsfosdaError(f"params cannot set {min(refused)!r}. Name a case with ?image=, or upload a file.")
-    if options.get("save_label") and (options.get("label_tag", ORIGINAL) != ORIGINAL or file or session_id):
+    if options.get("save_label") and (
+        options.get("label_tag", ORIGINAL) != ORIGINAL or file or session_id or model != MODEL
+    ):
         raise AsfosdaError(f"A prediction can only be saved for a case, under the tag {ORIGINAL!r}.")
     workspace = server.campaign.workspace
     with ExitStack() as stack:

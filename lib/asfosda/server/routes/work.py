@@ -69,7 +69,7 @@ def batch_infer(
     run_sync: bool = False,
 ) -> Any:
     """Store the served model's masks under the tag `original`."""
-    named_task(server.app._infers, model, "model")
+    named_task({MODEL: None}, model, "model for batch inference")
     if (params or {}).get("label_tag", ORIGINAL) != ORIGINAL or {"image", "images"} & set(params or {}):
         raise AsfosdaError(f"Batch inference takes its cases from ?images=, and saves under the tag {ORIGINAL!r} only.")
     if server.supervisor.batch.active():
