@@ -49,15 +49,17 @@ def warmup_due(workspace: Workspace) -> bool:
     return not still_holds(workspace, warmup, labels) or bool(without(contained, (*warmup.taught, *known)))
 
 
-UNSCORED = "FROM pool WHERE NOT EXISTS (SELECT 1 FROM scores WHERE version = ? AND case_id = id)"
+UNSCORED = "FROM scans WHERE NOT test AND NOT EXISTS (SELECT 1 FROM scores WHERE version = ? AND case_id = id)"
 
 
 def unscored(workspace: Workspace, version: int) -> list[str]:
-    return workspace.db.column(f"SELECT id {UNSCORED} ORDER BY lot", version)
+    """Labelled cases come first, because picks keep away from them."""
+    return workspace.db.column(f"SELECT id {UNSCORED} ORDER BY NOT labeled, lot", version)
 
 
 def count_unscored(workspace: Workspace, version: int) -> int:
-    return workspace.db.value(f"SELECT count(*) {UNSCORED}", version)
+    """Among the unlabelled cases."""
+    return workspace.db.value(f"SELECT count(*) {UNSCORED} AND NOT labeled", version)
 
 
 def scoring_due(workspace: Workspace) -> bool:
@@ -66,7 +68,7 @@ def scoring_due(workspace: Workspace) -> bool:
         return False
     current = versions.served_number(workspace)
     has_pool = workspace.db.row("SELECT 1 FROM pool LIMIT 1") is not None
-    is_behind = workspace.db.get("scored_version") != current or count_unscored(workspace, current) > 0
+    is_behind = workspace.db.get("scored_version") != current or bool(unscored(workspace, current))
     return has_pool and (is_behind or measures.are_due(workspace, current))
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from asfosda.campaign import picking
+from asfosda.campaign import picking, rounds
 from asfosda.campaign.pacs.series import title
 from asfosda.query.discrepancy import groups
 from asfosda.query.pool import Pool
@@ -34,7 +34,7 @@ class Point:
 class Overview:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._db = workspace, workspace.db
-        self._pool: Pool | None = picking.scored_pool(workspace)
+        self._pool: Pool | None = rounds.scored_pool(workspace)
         self._place = {case: index for index, case in enumerate(self._pool.ids)} if self._pool else {}
 
     def listed(self, shown: Shown, search: str, page: int) -> tuple[list[dict[str, Any]], bool]:
@@ -91,9 +91,12 @@ class Overview:
             self._pool,
             "SELECT id, embedding FROM scores JOIN scans ON id = case_id WHERE version = ? AND labeled",
         )
-        labelled = dict(map(tuple, self._db.rows(sql, picking.scores_version(self._workspace))))
-        candidates, prototypes = groups(pool)
-        roles = dict.fromkeys(prototypes.tolist(), "prototype") | dict.fromkeys(candidates.tolist(), "candidate")
+        labelled = dict(map(tuple, self._db.rows(sql, rounds.scores_version(self._workspace))))
+        candidates, prototypes = (group.tolist() for group in groups(pool))
+        if self._workspace.settings.recipe == "default":
+            picks = picking.next_cases(self._workspace, min(pool.budget, PAGE), DEFAULT)
+            candidates = [self._place.get(pick.id) for pick in picks]
+        roles = dict.fromkeys(prototypes, "prototype") | dict.fromkeys(candidates, "candidate")
         cases = [(case, roles.get(index, "other")) for index, case in enumerate(pool.ids[:MOST_POINTS])]
         vectors = np.vstack([pool.embeddings[:MOST_POINTS], *(np.frombuffer(one, "<f4") for one in labelled.values())])
         vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

@@ -6,15 +6,13 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
-import numpy as np
-
-from asfosda.campaign import measures, versions
+from asfosda.campaign import measures, rounds, versions
 from asfosda.campaign.cases import get_case
 from asfosda.campaign.pacs.series import address, patient_of
 from asfosda.errors import AsfosdaError
 from asfosda.query.baselines import BASELINES
-from asfosda.query.pool import Pick, Pool
-from asfosda.query.strategies import SCORED, UNIFORM, resolve
+from asfosda.query.pool import Pick
+from asfosda.query.strategies import UNIFORM, resolve
 from asfosda.store.classes import without
 from asfosda.store.workspace import Workspace
 
@@ -90,6 +88,7 @@ def _ranked(workspace: Workspace, strategy: str, moment: float, count: int) -> I
 
 def _by_scores(workspace: Workspace, strategy: str, moment: float, count: int) -> Iterator[Pick]:
     caveat, position = _caveat(workspace, strategy), -1
+    rounds.drop_if_stale(workspace, strategy)
     while True:
         rows = workspace.db.rows(
             "SELECT queue.* FROM queue CROSS JOIN pool ON id = case_id "
@@ -99,52 +98,13 @@ def _by_scores(workspace: Workspace, strategy: str, moment: float, count: int) -
         for row in rows:
             position = row["position"]
             yield Pick(row["case_id"], row["reason"] + caveat, row["figures"])
-        if not rows and not add_round(workspace, strategy):
+        if not rows and not rounds.add_round(workspace, strategy):
             return
-
-
-def scores_version(workspace: Workspace) -> int:
-    """The model whose scores the queue uses: the last to finish the pool, or else the one that is at it."""
-    finished = workspace.db.get("scored_version")
-    return versions.served_number(workspace) if finished is None else finished
-
-
-def add_round(workspace: Workspace, strategy: str) -> bool:
-    """Run a strategy on the scored cases that are not in its queue yet, and append its picks. False if none is left."""
-    db = workspace.db
-    if strategy in BASELINES:
-        measured = measures.measured_pool(workspace, strategy, budget(workspace))
-        picks = BASELINES[strategy].pick(measured) if measured else []
-    else:
-        pool = scored_pool(workspace, strategy)
-        picks = SCORED[strategy](pool) if pool else []
-    first = db.value("SELECT count(*) FROM queue WHERE strategy = ?", strategy)
-    for position, pick in zip(itertools.count(first), picks):
-        db.put("queue", strategy=strategy, position=position, case_id=pick.id, reason=pick.reason, figures=pick.figures)
-    return bool(picks)
-
-
-def scored_pool(workspace: Workspace, strategy: str | None = None) -> Pool | None:
-    """The scored cases of the pool, without those that are in the queue of `strategy`."""
-    rows = workspace.db.rows(
-        "SELECT id, cau, ceu, embedding FROM scores CROSS JOIN pool ON id = case_id "
-        "WHERE version = ? AND id NOT IN (SELECT case_id FROM queue WHERE strategy = ?) ORDER BY lot",
-        *(scores_version(workspace), strategy),
-    )
-    if not rows:
-        return None
-    ids, cau, ceu, blobs = zip(*rows, strict=True)
-    embeddings = np.frombuffer(b"".join(blobs), "<f4").reshape(len(ids), -1)
-    return Pool(list(ids), np.array(cau), np.array(ceu), embeddings, budget(workspace), workspace.settings.candidates)
-
-
-def budget(workspace: Workspace) -> int:
-    return workspace.settings.budget_of(workspace.db.value("SELECT count(*) FROM scans WHERE NOT test"))
 
 
 def _caveat(workspace: Workspace, strategy: str) -> str:
     """What the scores rest on, where that is less than the served model on the whole pool."""
-    number, current, notes = scores_version(workspace), versions.served_number(workspace), []
+    number, current, notes = rounds.scores_version(workspace), versions.served_number(workspace), []
     if strategy in BASELINES:
         finished = measures.wanted(workspace).get(BASELINES[strategy].measure)
         number = current if finished is None else finished

@@ -23,10 +23,12 @@ from asfosda.models.model import Model, save_model
 from asfosda.progress import track
 from asfosda.store.classes import among, values_in, without
 from asfosda.store.workspace import Workspace
-from asfosda.training import adaptation
+from asfosda.training import adaptation, refining
 from asfosda.training.duration import PAPER_TARGET_EPOCHS, epoch_steps, plan_steps, warmup_steps
 from asfosda.training.examples import Example
 from asfosda.volumes.cache import ScanCache
+
+RECIPES = {"paper": adaptation.adapt, "default": refining.adapt}
 
 
 def warm_up(workspace: Workspace, who: str) -> Version | None:
@@ -85,7 +87,7 @@ def _run(
             )
             if kind == "trained":
                 images = {case_id: scan_loader(workspace, cache, case_id) for case_id in pool}
-                pseudo_labeled = (method or adaptation.adapt)(model, examples, images, steps, run)
+                pseudo_labeled = (method or RECIPES[settings.recipe])(model, examples, images, steps, run)
             else:
                 steps = adaptation.warm_up(model, examples, steps, run)
             record = Version(

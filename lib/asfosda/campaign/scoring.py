@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import save
 from torch import Tensor
 
-from asfosda.campaign import duties, measures, picking, versions
+from asfosda.campaign import duties, measures, rounds, versions
 from asfosda.campaign.cases import scan_digest, scan_path, setting_aside
 from asfosda.campaign.loading import load_version, scan_cache
 from asfosda.errors import SCAN_ERRORS, AsfosdaError
@@ -47,8 +47,7 @@ def _score(workspace: Workspace, number: int) -> int:
     for scored, (case_id, score) in enumerate(
         _results(workspace, number, duties.unscored(workspace, number), work, exact), 1
     ):
-        embedding = score.embedding.astype("<f4").tobytes()
-        db.put("scores", version=number, case_id=case_id, cau=score.cau, ceu=score.ceu, embedding=embedding)
+        store(workspace, number, case_id, score)
         if scored.bit_count() == 1 and db.get("scored_version") is None:
             db.run("DELETE FROM queue")  # Picks rest on a part of the pool. They are renewed each time it doubles.
     with db.transaction():
@@ -56,8 +55,13 @@ def _score(workspace: Workspace, number: int) -> int:
             db.set("scored_version", number)
             db.run("DELETE FROM scores WHERE version != ?", number)
             db.run("DELETE FROM queue")
-            picking.add_round(workspace, DEFAULT)
+            rounds.add_round(workspace, DEFAULT)
     return scored
+
+
+def store(workspace: Workspace, number: int, case_id: str, score: Score) -> None:
+    arrays = {name: getattr(score, name).astype("<f4").tobytes() for name in ("embedding", "organs")}
+    workspace.db.put("scores", version=number, case_id=case_id, cau=score.cau, ceu=score.ceu, **arrays)
 
 
 def _scores(seed: int, exact: bool, model: Model, image: Tensor) -> Score:

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from asfosda.campaign import duties, picking, versions
+from asfosda.campaign import duties, rounds, versions
 from asfosda.campaign.label_index import DRAFT, final_labels
 from asfosda.campaign.pacs import series
 from asfosda.campaign.trend import payoff, trend
@@ -36,7 +36,7 @@ def status(workspace: Workspace, *, served: bool = False) -> dict[str, Any]:
         "classes": list(classes),
         **class_groups(workspace),
         "cases": db.value("SELECT count(*) FROM scans"),
-        "budget": picking.budget(workspace),
+        "budget": rounds.budget(workspace),
         "labeled": list(labels),
         "unlabeled": unlabeled,
         "scored": unlabeled - duties.count_unscored(workspace, current.version),

@@ -18,6 +18,9 @@ def pretrain(
     out: Annotated[Path, Option(help="The model file to write.")],
     labels: Annotated[str | None, Option(help="The classes to learn, as a,b. Default: all")] = None,
     network: Annotated[str | None, Option(help="unet or swin_unetr. Default: unet")] = None,
+    patch_voxels: Annotated[
+        int | None, Option(help="Fewer give a coarser, faster model. Default: planned from the hardware.")
+    ] = None,
     steps: Steps = None,
     seed: Seed = None,
     preset: Preset = None,
@@ -25,7 +28,7 @@ def pretrain(
     as_json: Json = False,
 ) -> None:
     """Train a source model on a labelled data set."""
-    options = given(network=network, steps=steps, seed=seed, preset=preset, device=device)
+    options = given(network=network, patch_voxels=patch_voxels, steps=steps, seed=seed, preset=preset, device=device)
     path = asfosda.pretrain(dataset, out, labels=labels, **options)
     report({"model": str(path)}, [f"Wrote {path}."], as_json=as_json)
 

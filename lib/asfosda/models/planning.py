@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -48,8 +48,10 @@ def plan_model(
     hardware: Hardware,
     preset: Preset = "auto",
     inputs: int = 1,
+    patch_voxels: int | None = None,
 ) -> ModelCard:
     capacity = CAPACITY[network, hardware.is_gpu or preset == "paper"]
+    capacity = replace(capacity, patch_voxels=patch_voxels or capacity.patch_voxels)
     axes = _slices_first(grids)
     grids = [turned(grid, axes) for grid in grids]
     spacing = np.median([grid.spacing for grid in grids], axis=0)
@@ -103,7 +105,7 @@ def _coarsen(spacing: np.ndarray, extent: np.ndarray, voxels: float, coarsest: n
 def _patch(shape: np.ndarray, spacing: np.ndarray, voxels: int, shortest: int = 1) -> tuple[int, ...]:
     """The whole scan, with its longest side in mm trimmed until it has at most `voxels` voxels."""
     patch = np.maximum(np.round(shape), shortest).astype(int)
-    while math.prod(patch) > voxels:
+    while math.prod(patch) > max(voxels, shortest**3):
         patch[np.argmax(patch * spacing * (patch > shortest))] -= 1
     return tuple(patch)
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from asfosda.errors import NotFoundError
 from asfosda.query.baselines import BASELINES
+from asfosda.query.coverage import by_coverage
 from asfosda.query.discrepancy import by_discrepancy
 from asfosda.query.plain import by_uncertainty
 from asfosda.query.pool import Strategy
@@ -12,14 +13,16 @@ DEFAULT = "asfosda"
 UNIFORM = "rand"
 """The seeded random order. It needs no scores, so the campaign serves it without a `Strategy`."""
 
-SCORED: dict[str, Strategy] = {
-    DEFAULT: by_discrepancy,
+OF_RECIPE: dict[str, Strategy] = {"default": by_coverage, "paper": by_discrepancy}
+"""What `DEFAULT` means."""
+PLAIN: dict[str, Strategy] = {
     "cau": partial(by_uncertainty, measure="cau"),
     "ceu": partial(by_uncertainty, measure="ceu"),
     "cdu": partial(by_uncertainty, measure="cdu"),
 }
+SCORED = (DEFAULT, *PLAIN)
 DESCRIPTIONS = {
-    DEFAULT: "Uncertain cases that differ most from the rest (CDU, then CPD)",
+    DEFAULT: "The case whose label should teach the model most",
     "cau": "Highest class-aware aleatoric uncertainty first",
     "ceu": "Highest class-aware epistemic uncertainty first",
     "cdu": "Highest combined uncertainty first",

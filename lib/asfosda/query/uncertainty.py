@@ -1,8 +1,7 @@
 """Class-aware aleatoric and epistemic uncertainty of one scan: equations 1 to 6 of the paper."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -24,6 +23,8 @@ class Score:
     cau: float
     ceu: float
     embedding: np.ndarray
+    organs: np.ndarray
+    """Shaped (2, classes): the voxels that each class wins, and its mean doubt over them, which is 1 - p."""
 
 
 def unknown_channels(card: ModelCard) -> list[int]:
@@ -39,8 +40,7 @@ def entropy_and_energy(logits: Tensor, unknown: Sequence[int]) -> Tensor:
     """
     known = [channel for channel in range(len(logits)) if channel not in unknown]
     parts = []
-    for run in logits.flatten(1).split(CACHED_VOXELS if logits.is_cpu else logits[0].numel(), dim=1):
-        run = run.contiguous()
+    for run in _runs(logits):
         below = run[list(unknown)]
         below -= (highest := below.amax(dim=0))
         shares = below.exp()
@@ -50,6 +50,30 @@ def entropy_and_energy(logits: Tensor, unknown: Sequence[int]) -> Tensor:
         entropy = -log_share.exp() * (log_share + shares.mul_(below).sum(dim=0) / total - log_total)
         parts.append(torch.stack([entropy, energy]))
     return torch.cat(parts, dim=1).unflatten(1, logits.shape[1:])
+
+
+def winner_and_doubt(logits: Tensor) -> Tensor:
+    """The most probable class at each voxel, and off the background one minus its probability, shaped (2, ...)."""
+    parts = []
+    for run in _runs(logits):
+        winner, doubt = run.new_zeros((2, run.shape[1]))
+        # Most voxels are plain background, and a maximum without its index is much cheaper.
+        inside = (run[1:].amax(dim=0) > run[0]).nonzero()[:, 0]
+        best = run[:, inside].softmax(dim=0).max(dim=0)
+        winner[inside], doubt[inside] = best.indices.to(run.dtype), 1 - best.values
+        parts.append(torch.stack([winner, doubt]))
+    return torch.cat(parts, dim=1).unflatten(1, logits.shape[1:])
+
+
+def _runs(logits: Tensor) -> Iterator[Tensor]:
+    size = CACHED_VOXELS if logits.is_cpu else logits[0].numel()
+    return (run.contiguous() for run in logits.flatten(1).split(size, dim=1))
+
+
+def _organs(winner: Tensor, doubt: Tensor, classes: int) -> np.ndarray:
+    values = winner.flatten().long().cpu()
+    voxels, doubts = (values.bincount(weights, classes + 1)[1:] for weights in (None, doubt.flatten().double().cpu()))
+    return torch.stack([voxels, doubts / voxels.clamp(min=1)]).numpy()
 
 
 def cau_and_ceu(views: Iterable[tuple[Tensor, Tensor, Tensor]]) -> tuple[float, float]:
@@ -73,13 +97,19 @@ def score_scan(model: Model, image: Tensor, views: Sequence[View]) -> Score:
     """CAU, CEU and the embedding, with one forward pass for each view. The first view is the original."""
     unknown = unknown_channels(model.card)
     image = image.to(model.device)
-    embeddings = []
+    of_original: list[np.ndarray] = []
+
+    def reduce(logits: Tensor) -> Tensor:
+        maps = entropy_and_energy(logits, unknown)
+        return maps if of_original else torch.cat([maps, winner_and_doubt(logits)])
 
     def measure(view: View) -> tuple[Tensor, Tensor, Tensor]:
-        prediction = predict(model, view.apply(image), partial(entropy_and_energy, unknown=unknown))
-        embeddings.append(prediction.embedding)
-        maps, in_view = view.invert(prediction.maps)
+        prediction = predict(model, view.apply(image), reduce)
+        if not of_original:
+            organs = _organs(prediction.maps[2], prediction.maps[3], len(model.card.classes))
+            of_original.extend([prediction.embedding.cpu().numpy(), organs])
+        maps, in_view = view.invert(prediction.maps[:2])
         return maps[0], maps[1], in_view * view.weight
 
     cau, ceu = cau_and_ceu(map(measure, views))
-    return Score(cau, ceu, embeddings[0].cpu().numpy())
+    return Score(cau, ceu, *of_original)

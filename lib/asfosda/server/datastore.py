@@ -8,7 +8,7 @@ from typing import Any
 
 from monailabel.interfaces.datastore import Datastore
 
-from asfosda.campaign import Campaign, cases, labeling, picking
+from asfosda.campaign import Campaign, cases, labeling, rounds
 from asfosda.campaign.label_index import DRAFT, FINAL, final_labels
 from asfosda.campaign.viewing import viewer_file
 from asfosda.errors import AsfosdaError
@@ -87,7 +87,7 @@ class CampaignDatastore(Datastore):
     def get_image_info(self, image_id: str) -> dict[str, Any]:
         case = cases.get_case(self.workspace, image_id)
         sql = "SELECT cau, ceu, version AS scored_by_version FROM scores WHERE version = ? AND case_id = ?"
-        score = self.db.row(sql, picking.scores_version(self.workspace), image_id)
+        score = self.db.row(sql, rounds.scores_version(self.workspace), image_id)
         return case["info"] | {"name": Path(case["path"]).name} | dict(score or {})
 
     def update_image_info(self, image_id: str, info: dict[str, Any]) -> None:

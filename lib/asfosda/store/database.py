@@ -123,7 +123,13 @@ CREATE TABLE segs (                      -- the SEG series that were read or sen
 CREATE INDEX segs_by_case ON segs (case_id);
 CREATE INDEX history_by_case ON history (case_id);
 """
-MIGRATIONS = (SCHEMA, MEASURES, PACS)
+ORGANS = """
+DELETE FROM scores;
+DELETE FROM queue;
+DELETE FROM meta WHERE key = 'scored_version';
+ALTER TABLE scores ADD COLUMN organs BLOB;
+"""
+MIGRATIONS = (SCHEMA, MEASURES, PACS, ORGANS)
 """The script at index n leads from schema version n to the next."""
 SCHEMA_VERSION = len(MIGRATIONS)
 

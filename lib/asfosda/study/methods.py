@@ -7,14 +7,16 @@ from asfosda.query.baselines import BASELINES
 from asfosda.query.strategies import DEFAULT, UNIFORM
 from asfosda.store.settings import count_of
 from asfosda.study.options import StudyOptions
-from asfosda.training import adaptation
+from asfosda.training import adaptation, refining
 from asfosda.training.baselines import dpl, fsm, tt_sfuda
 
 SOURCE_ONLY, ALL_LABELS, PAPER, OURS = "source_only", "target_supervision", "asfosda_paper", "asfosda"
 OWN_TRAINING = "recipe"
 TRAINING: dict[str, adaptation.Method | None] = {
     OWN_TRAINING: None,
+    "paper": adaptation.adapt,
     "supervised": adaptation.supervised,
+    "strong": refining.supervised,
     "dpl": dpl.adapt,
     "fsm": fsm.adapt,
     "tt_sfuda": tt_sfuda.adapt,
@@ -52,7 +54,13 @@ TABLE_1 = (
 TABLE_2 = (*(Arm(name, name, "supervised") for name in ("cau", "ceu", "cdu")), Arm("cdu_cpd", DEFAULT, "supervised"))
 """The last row of the table is `PAPER`."""
 OTHER_MEASURES = tuple(Arm(f"{name}_supervised", name, "supervised") for name in ("pent", "lc", "pmar"))
-METHODS = {arm.method: arm for arm in (*TABLE_1, *TABLE_2, *OTHER_MEASURES)}
+OUR_PARTS = (
+    Arm("our_selection", DEFAULT, "paper", recipe="default"),
+    Arm("our_training", UNIFORM, recipe="default"),
+    Arm("our_supervised", DEFAULT, "strong", recipe="default"),
+)
+"""Recipe `default` with the paper's training, with random picks, and without self-training."""
+METHODS = {arm.method: arm for arm in (*TABLE_1, *TABLE_2, *OTHER_MEASURES, *OUR_PARTS)}
 
 
 def chosen_arms(options: StudyOptions, pool: int) -> list[Arm]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from asfosda.errors import AsfosdaError
 from asfosda.models.card import ModelCard, Provenance, Statistics
@@ -33,6 +34,7 @@ BATCHES_FOR_STATISTICS = 8
 
 class PretrainOptions(Options):
     network: NetworkName = "unet"
+    patch_voxels: int | None = Field(default=None, ge=1000, le=256**3)
     steps: Steps | None = None
     seed: Seed = 0
     preset: Preset = "auto"
@@ -60,7 +62,7 @@ def pretrain_on(data: Dataset, out: Path, labels: str | Sequence[str] | None, ch
         raise AsfosdaError(f"{out} cannot be written. Give the name of a file, such as source.safetensors.")
     hardware = find_hardware(chosen.device)
     grids = [read_grid(image, channels=data.channels) for image, _ in data.training]
-    card = plan_model(grids, classes, chosen.network, hardware, chosen.preset, data.channels)
+    card = plan_model(grids, classes, chosen.network, hardware, chosen.preset, data.channels, chosen.patch_voxels)
     source = Provenance(kind="data set", name=data.folder.resolve().name, licence=data.licence)
     model = Model.untrained(card.model_copy(update={"source": source}), chosen.seed).to(hardware.device)
     with tempfile.TemporaryDirectory(prefix="asfosda-") as folder:

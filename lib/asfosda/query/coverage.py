@@ -1,0 +1,60 @@
+"""The selection of recipe `default`: the case that brings a label closest to the most doubt in the pool.
+
+It mends the paper's two steps. Uncertainty is taken for each class over its own voxels, so it does not grow with the
+organ. Discrepancy is measured against the cases that are labelled or picked, and summed over the cases that a pick
+would stand for, so that neither an outlier nor a near-duplicate wins.
+"""
+
+import numpy as np
+
+from asfosda.query.pool import Pick, Pool
+
+ROUND = 32
+SAMPLE = 1500
+"""A round looks at this many of the pool's cases, so that its time does not grow with the pool."""
+SPECK = 0.25
+"""A class with less than this share of its usual volume counts as only partly there."""
+SMALLEST_SPREAD = 0.1
+"""Of a class's log volume. Where volumes hardly differ, their differences are noise."""
+
+
+def doubt_weights(voxels: np.ndarray, doubts: np.ndarray) -> np.ndarray:
+    """Each case's part in the pool's doubt, by class. Dice is a mean over classes, so a rare class counts in full."""
+    usual = np.square(voxels).sum(axis=0) / np.maximum(voxels.sum(axis=0), 1)
+    held = np.minimum(voxels / np.maximum(SPECK * usual, 1), 1)
+    return held * doubts / np.maximum(held.sum(axis=0), 1)
+
+
+def places(embeddings: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """A point for each case, in which its look to the encoder and its organs' sizes count alike."""
+    look, sizes = (part - part.mean(axis=0) for part in (embeddings, np.log1p(voxels)))
+    look, sizes = look / np.maximum(look.std(axis=0), 1e-9), sizes / np.maximum(sizes.std(axis=0), SMALLEST_SPREAD)
+    return np.hstack([part / np.sqrt(part.shape[1]) for part in (look, sizes)])
+
+
+def by_coverage(pool: Pool) -> list[Pick]:
+    """Greedily lowers the doubt-weighted distance from each case to its nearest labelled or picked one."""
+    from scipy.spatial.distance import cdist
+
+    free, parts = min(len(pool.ids), SAMPLE), [pool, pool.taken] if pool.taken else [pool]
+    embeddings = np.concatenate([part.embeddings[:SAMPLE] for part in parts]).astype(float)
+    voxels, doubts = np.concatenate([part.organs[:SAMPLE] for part in parts]).astype(float).transpose(1, 0, 2)
+    points, weights = places(embeddings, voxels), doubt_weights(voxels, doubts).sum(axis=1)
+    weights = (weights + 1e-9)[:free] / (weights + 1e-9).sum()  # A model that finds nothing still tells scans apart.
+    distances = cdist(points, points[:free]).astype(np.float32)
+    nearest = distances[free:].min(axis=0, initial=distances.max())
+    picks, left = [], np.ones(free, bool)
+    for _ in range(min(ROUND, free)):
+        gains = np.maximum(nearest - distances[:free], 0) @ weights
+        index = int(np.argmax(np.where(left, gains.round(7), -1)))
+        served = distances[index] < nearest
+        figures = {"represents": round(served.sum() * len(pool.ids) / free), "doubt_share": weights[served].sum()}
+        reason = (
+            f"It is more like {figures['represents']} of the unlabelled cases than any labelled or earlier pick is. "
+            f"They hold {figures['doubt_share']:.0%} of the model's doubt."
+            if served.any()
+            else "The model cannot tell it from a case that is labelled or picked, and nothing else is left."
+        )
+        picks.append(Pick(pool.ids[index], reason, pool.uncertainties(index) | {k: float(v) for k, v in figures.items()}))
+        nearest, left[index] = np.minimum(nearest, distances[index]), False
+    return picks

@@ -1,0 +1,82 @@
+"""How each recipe turns gradients into updates."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+
+from asfosda.models.model import Model
+
+PAPER_RATE = 1e-3
+MUON_RATE = 5e-3
+RATE_BESIDE_MUON = 3e-3
+SHORT_RUN = 1000
+"""Beyond this many steps, Muon's rates fall with the square root of the run's length."""
+MOMENTUM = 0.9
+WEIGHT_DECAY = 0.01
+QUINTIC = (3.4445, -4.7750, 2.0315)
+NEWTON_SCHULZ_STEPS = 5
+
+Optimisers = Callable[[Model, float, int], list[Optimizer]]
+"""From a model, its head's rate as a multiple of the rest's, and the run's steps. Each group has its peak `lr`."""
+
+
+def adamw(model: Model, head_rate: float, _steps: int) -> list[Optimizer]:
+    return [_adamw(model, PAPER_RATE, PAPER_RATE * head_rate)]
+
+
+def muon(model: Model, head_rate: float, steps: int) -> list[Optimizer]:
+    """Muon for the weights between hidden layers, and AdamW for the first layer, the head, norms and biases."""
+    head, scale = set(model.network.head.parameters()), min(1.0, math.sqrt(SHORT_RUN / steps))
+    kinds = nn.Conv3d | nn.ConvTranspose3d | nn.Linear
+    weights = [layer.weight for layer in model.network.module.modules() if isinstance(layer, kinds)]
+    hidden = [weight for weight in weights if weight not in head and weight.shape[1] > model.card.inputs]
+    rest = _adamw(model, scale * RATE_BESIDE_MUON, scale * max(RATE_BESIDE_MUON, PAPER_RATE * head_rate), hidden)
+    return [Muon(hidden, scale * MUON_RATE), rest]
+
+
+def _adamw(model: Model, rate: float, head_rate: float, without: Iterable[Tensor] = ()) -> AdamW:
+    head = [*model.network.head.parameters()]
+    taken = {*head, *without}
+    body = [parameter for parameter in model.network.module.parameters() if parameter not in taken]
+    return AdamW([{"params": body, "lr": rate}, {"params": head, "lr": head_rate}], fused=True)
+
+
+class Muon(Optimizer):
+    """Nesterov momentum, made orthogonal (Jordan et al., 2024), and scaled to AdamW's size (Liu et al., 2025).
+
+    `torch.optim.Muon` takes no convolutions, and always multiplies in bfloat16, which many processors emulate slowly.
+    """
+
+    def __init__(self, weights: Iterable[Tensor], rate: float) -> None:
+        super().__init__(weights, {"lr": rate})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
+            gradient, state = weight.grad.movedim(1, -1), self.state[weight]  # Channels are last in memory.
+            if not state:
+                state["momentum"] = torch.zeros_like(gradient)
+            ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM).flatten(1)
+            update = _orthogonal(ahead).reshape(gradient.shape)
+            weight.mul_(1 - group["lr"] * WEIGHT_DECAY)
+            weight.movedim(1, -1).sub_(update, alpha=0.2 * group["lr"] * math.sqrt(max(ahead.shape)))
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    """Brings a matrix's singular values close to 1. Newton-Schulz runs on its Gram matrix, which is much smaller."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    gram, (linear, cubic, quintic) = matrix @ matrix.T, QUINTIC
+    squared_norm, identity = gram.trace().clamp(min=1e-30), torch.eye(len(gram), device=gram.device)
+    gram, product = gram / squared_norm, identity * squared_norm.rsqrt()
+    for left in reversed(range(NEWTON_SCHULZ_STEPS)):
+        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic).add_(identity, alpha=linear)
+        product = factor @ product
+        if left:
+            gram = factor @ gram @ factor
+    return product @ matrix
