@@ -16,6 +16,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from asfosda import Campaign
+from asfosda.campaign.scoring import store
+from asfosda.query.uncertainty import Score
+from asfosda.volumes.phantoms import CLASSES
 from benchmarks.harness import Server, hardware, save_result, wait_for
 from benchmarks.scene import LABELS, Scene, make_source
 
@@ -31,13 +34,16 @@ def prepare(scene: Scene, source: Path) -> None:
     db, rng = campaign.workspace.db, np.random.default_rng(0)
     with db.transaction():
         for case in scene.cases[1:]:
-            embedding = rng.random(EMBEDDING_SIZE, np.float32).tobytes()
-            db.put("scores", version=1, case_id=case, cau=rng.random(), ceu=rng.random(), embedding=embedding)
+            organs = rng.random((len(CLASSES), 2)) * (1000, 0.2)
+            store(campaign.workspace, 1, case, Score(rng.random(), rng.random(), rng.random(EMBEDDING_SIZE), organs))
     campaign.score()
 
 
 def measure(server: Server, scene: Scene, rounds: int) -> dict[str, Any]:
-    """Milliseconds, as one client sees them, over `rounds` of info, status, next sample and submit."""
+    """Milliseconds, as one client sees them, over `rounds` of info, status, next sample and submit.
+
+    Every tenth round also loads the campaign page.
+    """
     times: dict[str, list[float]] = {}
 
     def timed(name: str, request: Callable[[], T]) -> T:
@@ -49,6 +55,8 @@ def measure(server: Server, scene: Scene, rounds: int) -> dict[str, Any]:
     for number in range(1, rounds + 1):
         timed("info", server.client.info)
         timed("status", partial(server.get, "/asfosda/status"))
+        if number % 10 == 1:
+            timed("page", lambda: server.http.get("/asfosda/").raise_for_status())
         case = timed("next_sample", partial(server.client.next_sample, "asfosda", {}))["id"]
         path, label_info, _ = scene.label(case, number)
         timed("save_label", partial(server.client.save_label, case, str(path), params={"label_info": label_info}))

@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 
+from asfosda.campaign.retraining import RECIPES
 from asfosda.campaign.segmenting import segment_files
 from asfosda.models.hardware import autocast, find_hardware, training_dtype
 from asfosda.models.model import load_model
-from asfosda.training.fitting import Stage, fit
+from asfosda.training.adaptation import Run
 from asfosda.training.pretraining import read_examples
-from asfosda.training.step import BATCH_SIZE, Supervised
+from asfosda.training.step import BATCH_SIZE
 from asfosda.volumes.dataset import read_dataset
 from asfosda.volumes.formats import stem
 from benchmarks.speed import stock
@@ -30,11 +31,12 @@ def _dice(inputs: Inputs, out: Path) -> float | None:
     return mean_dice(masks, truth) if len(truth) == len(masks) else None
 
 
-def ours(inputs: Inputs, file: Path, steps: int, turn: int) -> Timed:
+def ours(inputs: Inputs, file: Path, steps: int, recipe: str, turn: int) -> Timed:
     model, folder = load_model(file, find_hardware().device), inputs.scratch / file.stem / "ours"
     examples = read_examples(read_dataset(inputs.dataset), model.card, folder)
+    (checkpoints := folder / f"{recipe}-{turn}").mkdir()
     started = time.perf_counter()
-    fit(model, Stage("Training", Supervised([examples]), steps), seed=turn + 1)
+    RECIPES[recipe](model, examples, {}, steps, Run(turn + 1, checkpoints))
     seconds = time.perf_counter() - started
     segment_files(model, model.card.classes, inputs.scans, folder)
     return Timed(seconds / steps, _dice(inputs, folder))
@@ -67,19 +69,21 @@ def run(inputs: Inputs) -> list[dict[str, Any]]:
     rows, steps = [], max(1, inputs.steps // 8)
     for network in inputs.networks:
         file = inputs.model(network)
-        contenders = {"stock": partial(baseline, inputs, file, steps), "ours": partial(ours, inputs, file, steps)}
+        contenders = {"stock": partial(baseline, inputs, file, steps)}
+        contenders |= {recipe: partial(ours, inputs, file, steps, recipe) for recipe in ("default", "paper")}
         records = race(contenders | {"bare": partial(bare, file, steps)}, inputs.turns)
         dice = {name: records[name].results[0] and fmean(records[name].results) for name in contenders}
         rows += [
             row(
-                f"{network}, a step",
-                records["ours"],
+                f"{network}, a step of recipe {recipe}",
+                records[recipe],
                 records["stock"],
-                headline=network == inputs.networks[0],
-                dice=dice["ours"],
+                headline=(network, recipe) == (inputs.networks[0], "default"),
+                share_of_bare_rate=records["bare"].seconds / records[recipe].seconds,
+                dice=dice[recipe],
                 baseline_dice=dice["stock"],
-            ),
-            row(f"{network}, a step, against a bare pass", records["ours"], records["bare"]),
+            )
+            for recipe in ("default", "paper")
         ]
     return rows
 

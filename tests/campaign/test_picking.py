@@ -35,7 +35,7 @@ def test_each_pick_says_what_it_rests_on(campaign, truth, tmp_path):
     campaign.submit(seed.id, edited(truth(seed.id), tmp_path / "a.nii", lambda array: array * (array != 4)))
     assert "no free case has been scored yet" in campaign.next()[0].reason
     campaign.score()
-    assert "CPD" in campaign.next()[0].reason
+    assert "the model's doubt" in campaign.next()[0].reason
     assert campaign.next()[0].reason.endswith("aorta.")
     assert "rest on a model that cannot see" in campaign.next()[0].reason
     campaign.train(score=False)
@@ -45,13 +45,17 @@ def test_each_pick_says_what_it_rests_on(campaign, truth, tmp_path):
 
 
 def test_candidates_are_taken_in_one_round_and_then_recomputed(warm, truth):
+    warm = Campaign.init(warm.workspace.studies, recipe="paper")
+    warm.score()
+
     def one_round(taken):
         rows = warm.workspace.db.rows("SELECT * FROM scores JOIN cases ON id = case_id ORDER BY lot")
-        rows = [row for row in rows if row["id"] not in taken]
+        rows = [row for row in rows if row["id"] not in (seed, *taken)]
         cau, ceu = (np.array([row[name] for row in rows]) for name in ("cau", "ceu"))
         embeddings = np.array([np.frombuffer(row["embedding"], "<f4") for row in rows])
         return ids(by_discrepancy(Pool([row["id"] for row in rows], cau, ceu, embeddings, budget=3)))
 
+    (seed,) = warm.status()["labeled"]
     first = one_round([])
     taken = []
     for _ in range(6):
@@ -84,12 +88,37 @@ def test_skip_front_exclude_and_reopen(warm, truth):
     warm.put_first(order[-1])
     warm.put_first(labeled)
     warm.exclude(order[1], "Motion")
-    assert ids(warm.next(99)) == [labeled, order[-1], *order[2:-1], order[0]]
+    *front, last = ids(warm.next(99))
+    assert (front[:2], sorted(front[2:]), last) == ([labeled, order[-1]], sorted(order[2:-1]), order[0])
     assert warm.status()["excluded"] == {order[1]: "Motion"}
     assert warm.segmenter.saved_work(labeled) is not None
     warm.submit(labeled, truth(labeled))
     warm.include(order[1])
-    assert ids(warm.next(2)) == [order[-1], order[1]]
+    assert ids(warm.next()) == [order[-1]]
+    assert order[1] in ids(warm.next(99))
+
+
+@pytest.mark.parametrize("way", ["labelled", "leased", "skipped"])
+def test_a_copy_of_a_case_is_worth_a_label_only_if_that_case_gets_none(warm, truth, way):
+    studies, (best,) = warm.workspace.studies, ids(warm.next())
+    for name in ("copy", "late"):
+        shutil.copy(studies / f"{best}.nii.gz", studies / f"{name}.nii.gz")
+    warm.score()
+    (first,) = ids(warm.next())
+    assert first in (alike := {best, "copy", "late"})
+    if way == "labelled":
+        warm.submit(first, truth(best))
+    else:
+        warm.next(lease=True) if way == "leased" else warm.skip(first)
+    if way == "skipped":
+        assert ids(warm.next())[0] in alike - {first}
+    else:
+        assert set(ids(warm.next(99))[-2:]) == alike - {first}
+
+
+def test_picks_go_on_when_a_class_is_added_after_the_scoring(warm):
+    grown = Campaign.init(warm.workspace.studies, labels=f"{LABELS},colon", budget=4)
+    assert "the model's doubt" in grown.next()[0].reason
 
 
 def test_bad_requests(campaign):

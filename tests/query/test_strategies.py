@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from asfosda.query.discrepancy import by_discrepancy, cdd, group_size, sdd
 from asfosda.query.pool import Pool, cdu
-from asfosda.query.strategies import SCORED
+from asfosda.query.strategies import OF_RECIPE, PLAIN
 
 EAST, NORTH, NORTHEAST, WEST = [2.0, 0], [0, 3.0], [1.0, 1], [-1.0, 0]
 EIGHTH_TURN = 1 - 1 / sqrt(2)
@@ -50,16 +50,17 @@ def test_a_small_pool_falls_back_to_cdu():
 
 def test_the_plain_orders():
     pool = Pool(list("abcd"), np.array([4.0, 1, 3, 2]), np.array([1.0, 4, 3, 2]), np.eye(4), budget=1)
-    orders = {name: "".join(pick.id for pick in SCORED[name](pool)) for name in ("cau", "ceu", "cdu")}
+    orders = {name: "".join(pick.id for pick in PLAIN[name](pool)) for name in ("cau", "ceu", "cdu")}
     assert orders == {"cau": "acdb", "ceu": "bcda", "cdu": "cabd"}
 
 
-@pytest.mark.parametrize("strategy", SCORED.values(), ids=SCORED)
+@pytest.mark.parametrize("strategy", (OF_RECIPE | PLAIN).values(), ids=OF_RECIPE | PLAIN)
 @given(size=st.integers(1, 40), levels=st.sampled_from([1, 3, 1000]), budget=st.integers(1, 50))
 def test_every_strategy_picks_distinct_cases_whatever_the_scale(strategy, size, levels, budget):
     rng = np.random.default_rng(size)
     cau, ceu = rng.integers(levels, size=(2, size)).astype(float)
     pool = Pool([f"case {i}" for i in range(size)], cau, ceu, rng.integers(levels, size=(size, 4)), budget)
+    pool = replace(pool, organs=rng.integers(levels, size=(size, 3, 2)))
     picks = strategy(pool)
     ids = [pick.id for pick in picks]
     assert 0 < len(ids) == len(set(ids) & set(pool.ids))

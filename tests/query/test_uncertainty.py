@@ -69,6 +69,10 @@ def test_a_scan_is_scored_in_one_pass_over_its_views_as_the_formulas_say():
     assert score.cau == pytest.approx(-(p * np.log(p))[:, 2:].sum(axis=1).mean(), rel=1e-4)
     assert score.ceu == pytest.approx((-np.log(np.exp(z[:, 2:]).sum(axis=1))).var(axis=0).mean(), rel=1e-3)
     np.testing.assert_array_equal(score.embedding, predict(model, image).embedding)
+    won = [p[0].argmax(axis=0) == value for value in (1, 2, 3)]
+    assert any(np.any(won, axis=(1, 2, 3)))
+    expected = [(here.sum(), (1 - p[0].max(axis=0))[here].sum() / max(here.sum(), 1)) for here in won]
+    np.testing.assert_allclose(score.organs, expected, rtol=1e-4)
 
 
 def test_a_view_of_weight_two_counts_as_that_view_twice():

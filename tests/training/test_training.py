@@ -12,20 +12,13 @@ from asfosda.models.head import grow_head
 from asfosda.models.model import Model, load_model
 from asfosda.training import adaptation, fitting, patches, pseudo, step
 from asfosda.training.examples import Example
-from asfosda.training.fitting import Stage, fit, learning_rate
+from asfosda.training.fitting import Stage, fit
 from asfosda.training.loss import segmentation_loss
+from asfosda.training.optimisers import adamw, muon
 from asfosda.training.step import Step, Supervised
 from tests.support import resizing, tiny_card
 
 CPU = torch.device("cpu")
-
-
-@pytest.fixture
-def example(tmp_path):
-    """The image is bright where the label is: a block of class 1, and a small one of class 2."""
-    label = np.zeros((6, 40, 44), np.uint8)
-    label[1:5, 4:18, 6:20], label[2:4, 30:36, 34:40] = 1, 2
-    return Example.create(lambda: (label > 0).astype(np.float32)[None], label, tmp_path / "label.npy")
 
 
 def test_the_loss_is_dice_plus_cross_entropy():
@@ -47,7 +40,9 @@ def test_a_silent_class_is_not_trained_as_background():
 
 
 def test_polynomial_decay():
-    assert [learning_rate(step, 100) for step in (0, 50)] == pytest.approx([1e-3, 1e-3 * 0.5**0.9])
+    assert [Stage("", None, 100).rate(step) for step in (0, 50)] == pytest.approx([1, 0.5**0.9])
+    later = Stage("", None, 50, part_of=(50, 100), warm_steps=10)
+    assert [later.rate(step) for step in (0, 25)] == pytest.approx([0.1 * 0.5**0.9, 0.25**0.9])
 
 
 @given(st.integers(0, 10_000), st.sampled_from(["SAR", "RAS", "PSL"]))
@@ -70,9 +65,10 @@ def test_a_patch_never_swaps_left_and_right(tmp_path):
         assert (drawn[0, 8, 3], drawn[0, 8, 12]) == (1, 2)
 
 
-def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, monkeypatch):
+@pytest.mark.parametrize("optimisers", [adamw, muon])
+def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, monkeypatch, optimisers):
     monkeypatch.setattr(fitting, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    stage, steps = Stage("Test", Supervised([[example]]), 6), []
+    stage, steps = Stage("Test", Supervised([[example]], strong=True), 6, optimisers=optimisers), []
     straight, interrupted, resumed = (Model.untrained(tiny_card()).to(CPU) for _ in range(3))
     fit(straight, stage, seed=1)
 

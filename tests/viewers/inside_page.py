@@ -37,6 +37,7 @@ def test_every_button(warm, truth, page, screenshot, requested, tmp_path):
     partial, excluded = sorted({f"target_00{n}" for n in range(3)} - {seed})[:2]
     warm.submit(partial, edited(truth(partial), tmp_path / "no-aorta.nii.gz", lambda a: a * (a < 4)))
     warm.exclude(excluded, "motion")
+    warm.score()
     with Server(warm.workspace.studies) as server:
         page.goto(f"{server.url}/asfosda")
         expect(page.locator("#glance")).to_contain_text("2 of 3")
@@ -103,7 +104,12 @@ def test_every_button(warm, truth, page, screenshot, requested, tmp_path):
 
         page.get_by_role("link", name=seed, exact=True).first.click()
         pictures = page.locator(".slices img")
-        assert sorted(one.get_attribute("alt") for one in pictures.all()) == ["label", "prediction", "scan", "uncertainty"]
+        assert sorted(one.get_attribute("alt") for one in pictures.all()) == [
+            "label",
+            "prediction",
+            "scan",
+            "uncertainty",
+        ]
         page.wait_for_load_state("networkidle")
         screenshot("page-case")
         before = [one.screenshot() for one in pictures.all()]

@@ -44,8 +44,19 @@ def test_classes_are_matched_by_name_and_grouped(tmp_path):
     write_mask(tmp_path / "out/a.nii.gz", Volume(predicted, GRID.affine), ["liver", "kidney"], known=["liver"])
     result = asfosda.evaluate(tmp_path / "out", tmp_path / "labelsTs")
     assert [result[group]["dice"] for group in ("known", "new", "all")] == [100, 50, 75]
-    assert result["classes"]["aorta"] == {"dice": None, "hd95": None}
+    assert result["classes"]["aorta"] == {"dice": None, "hd95": None, "missed": 0, "false_positive": 0}
 
     save(tmp_path / "labelsTs/b.nii.gz", truth, GRID.affine)
     with pytest.raises(asfosda.AsfosdaError, match="no prediction for 1 labels: b"):
         asfosda.evaluate(tmp_path / "out", tmp_path / "labelsTs")
+
+
+def test_misses_and_false_positives_are_counted_apart(tmp_path):
+    here, there, nowhere = np.zeros((3, *GRID.shape), np.uint8)
+    here[:2], there[-2:] = 1, 1
+    pairs = [(here, here), (nowhere, here), (there, here), (here, nowhere), (nowhere, nowhere)]
+    for case, pair in enumerate(pairs):
+        for folder, mask in zip(("out", "truth"), pair, strict=True):
+            save(tmp_path / folder / f"{case}.nii", mask, GRID.affine)
+    lesion = asfosda.evaluate(tmp_path / "out", tmp_path / "truth", labels="lesion")["classes"]["lesion"]
+    assert (lesion["missed"], lesion["false_positive"], lesion["dice"]) == (2, 1, 25)

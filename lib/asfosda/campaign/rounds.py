@@ -78,7 +78,14 @@ def scored_pool(workspace: Workspace, strategy: str | None = None) -> Pool | Non
 def _pool_of(workspace: Workspace, rows: Sequence[sqlite3.Row]) -> Pool | None:
     if not rows:
         return None
-    ids, cau, ceu, *blobs = zip(*(row[:5] for row in rows), strict=True)
-    embeddings, organs = (np.frombuffer(b"".join(column), "<f4").reshape(len(ids), -1) for column in blobs)
-    sizes = budget(workspace), workspace.settings.candidates
-    return Pool(list(ids), np.array(cau), np.array(ceu), embeddings, *sizes, organs.reshape(len(ids), 2, -1))
+    ids, cau, ceu, embeddings, organs = zip(*(row[:5] for row in rows), strict=True)
+    classes = len(workspace.settings.labels)  # Some may have been added since the scoring.
+    return Pool(
+        list(ids),
+        np.array(cau),
+        np.array(ceu),
+        np.frombuffer(b"".join(embeddings), "<f4").reshape(len(ids), -1),
+        budget(workspace),
+        workspace.settings.candidates,
+        np.frombuffer(b"".join(one.ljust(8 * classes, b"\0") for one in organs), "<f4").reshape(-1, classes, 2),
+    )

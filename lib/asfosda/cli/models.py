@@ -84,8 +84,7 @@ def evaluate(
             for group in ("known", "new")
             for name in result[group]["classes"]
         ),
-        *(("mean", group, result[group]["dice"], result[group]["hd95"]) for group in ("known", "new", "all")),
+        *(("mean", group, result[group]["dice"], result[group]["hd95"], "", "") for group in ("known", "new", "all")),
     ]
-    report(
-        result, [*table(("class", "group", "Dice", "95HD mm"), rows), f"Cases: {len(result['cases'])}"], as_json=as_json
-    )
+    lines = table(("class", "group", "Dice", "95HD mm", "missed", "false positive"), rows)
+    report(result, [*lines, f"Cases: {len(result['cases'])}"], as_json=as_json)

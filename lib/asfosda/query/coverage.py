@@ -13,7 +13,7 @@ ROUND = 32
 SAMPLE = 1500
 """A round looks at this many of the pool's cases, so that its time does not grow with the pool."""
 SPECK = 0.25
-"""A class with less than this share of its usual volume counts as only partly there."""
+"""A rare class with less than this share of its usual volume counts as only partly there."""
 SMALLEST_SPREAD = 0.1
 """Of a class's log volume. Where volumes hardly differ, their differences are noise."""
 
@@ -22,6 +22,10 @@ def doubt_weights(voxels: np.ndarray, doubts: np.ndarray) -> np.ndarray:
     """Each case's part in the pool's doubt, by class. Dice is a mean over classes, so a rare class counts in full."""
     usual = np.square(voxels).sum(axis=0) / np.maximum(voxels.sum(axis=0), 1)
     held = np.minimum(voxels / np.maximum(SPECK * usual, 1), 1)
+    # What most scans hold is an organ. Where the model finds little or none of it, the model has failed.
+    is_organ = held.mean(axis=0) > 0.5
+    doubts = np.where(is_organ & (voxels == 0), doubts.max(axis=0), doubts)
+    held[:, is_organ] = 1
     return held * doubts / np.maximum(held.sum(axis=0), 1)
 
 
@@ -38,7 +42,7 @@ def by_coverage(pool: Pool) -> list[Pick]:
 
     free, parts = min(len(pool.ids), SAMPLE), [pool, pool.taken] if pool.taken else [pool]
     embeddings = np.concatenate([part.embeddings[:SAMPLE] for part in parts]).astype(float)
-    voxels, doubts = np.concatenate([part.organs[:SAMPLE] for part in parts]).astype(float).transpose(1, 0, 2)
+    voxels, doubts = np.concatenate([part.organs[:SAMPLE] for part in parts]).astype(float).transpose(2, 0, 1)
     points, weights = places(embeddings, voxels), doubt_weights(voxels, doubts).sum(axis=1)
     weights = (weights + 1e-9)[:free] / (weights + 1e-9).sum()  # A model that finds nothing still tells scans apart.
     distances = cdist(points, points[:free]).astype(np.float32)
@@ -55,6 +59,8 @@ def by_coverage(pool: Pool) -> list[Pick]:
             if served.any()
             else "The model cannot tell it from a case that is labelled or picked, and nothing else is left."
         )
-        picks.append(Pick(pool.ids[index], reason, pool.uncertainties(index) | {k: float(v) for k, v in figures.items()}))
+        picks.append(
+            Pick(pool.ids[index], reason, pool.uncertainties(index) | {k: float(v) for k, v in figures.items()})
+        )
         nearest, left[index] = np.minimum(nearest, distances[index]), False
     return picks

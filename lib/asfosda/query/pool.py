@@ -19,8 +19,8 @@ class Pool:
     budget: int
     candidates: str = "20%"
     """K, as a number or as a share of the cases."""
-    organs: np.ndarray = field(default_factory=lambda: np.zeros((0, 2, 0)))
-    """Shaped (cases, 2, classes): the voxels that each class wins, and the mean doubt in them."""
+    organs: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 2)))
+    """Shaped (cases, classes, 2): the voxels that each class wins, and the mean doubt in them."""
     taken: "Pool | None" = None
     """The cases that are labelled, leased or picked already."""
 

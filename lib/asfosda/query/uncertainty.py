@@ -24,7 +24,7 @@ class Score:
     ceu: float
     embedding: np.ndarray
     organs: np.ndarray
-    """Shaped (2, classes): the voxels that each class wins, and its mean doubt over them, which is 1 - p."""
+    """Shaped (classes, 2): the voxels that each class wins, and its mean doubt over them, which is 1 - p."""
 
 
 def unknown_channels(card: ModelCard) -> list[int]:
@@ -73,7 +73,7 @@ def _runs(logits: Tensor) -> Iterator[Tensor]:
 def _organs(winner: Tensor, doubt: Tensor, classes: int) -> np.ndarray:
     values = winner.flatten().long().cpu()
     voxels, doubts = (values.bincount(weights, classes + 1)[1:] for weights in (None, doubt.flatten().double().cpu()))
-    return torch.stack([voxels, doubts / voxels.clamp(min=1)]).numpy()
+    return torch.column_stack([voxels, doubts / voxels.clamp(min=1)]).numpy()
 
 
 def cau_and_ceu(views: Iterable[tuple[Tensor, Tensor, Tensor]]) -> tuple[float, float]:

@@ -27,7 +27,7 @@ ONE_PIECE = 0.9
 def adapt(model: Model, labeled: Sequence[Example], pool: Mapping[str, Image], steps: int, run: Run) -> int:
     """Each round makes its pseudo-labels anew, with the model as it then is."""
     ends = np.linspace(SUPERVISED_SHARE * steps, steps, ROUNDS + 1) if pool else np.array([steps])
-    head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled))
+    head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled) if pool else [])
     pseudo: list[Example] = []
     for index, (start, stop) in enumerate(itertools.pairwise(sorted({0, *np.ceil(ends).astype(int).tolist()}))):
         name = f"Self-training, round {index}" if index else "Supervised"

@@ -17,6 +17,7 @@ from asfosda.volumes.metrics import dice, hausdorff95
 from asfosda.volumes.reading import read_grid
 
 METRICS = ("dice", "hd95")
+ERRORS = ("missed", "false_positive")
 Classes = str | Sequence[str]
 
 
@@ -24,6 +25,8 @@ def evaluate(
     predictions: str | Path, truth: str | Path, *, labels: Classes | None = None, known: Classes | None = None
 ) -> dict[str, Any]:
     """Dice (0 to 100) and 95HD (mm) for each case and class, and their means for known, new and all classes.
+
+    Each class also has the number of cases in which it was `missed` wholly, and in which it was a `false_positive`.
 
     `predictions` and `truth` are two folders or two files. Every true label needs a prediction. A file's values are
     named by the file itself, or else by `labels`, a `dataset.json` beside the truth, or the other file's names.
@@ -44,7 +47,7 @@ def evaluate(
         case: _measure(pairs[case], classes, predicted_names, truth_names or predicted_names)
         for case in track(list(pairs), "Evaluating")
     }
-    by_class = {name: _means(results[name] for results in cases.values()) for name in classes}
+    by_class = {name: _summary([results[name] for results in cases.values()]) for name in classes}
     groups = {"known": among(classes, known_classes), "new": without(classes, known_classes), "all": classes}
     means = {
         group: _means(by_class[name] for name in names) | {"classes": list(names)} for group, names in groups.items()
@@ -92,7 +95,13 @@ def _measure(pair: tuple[Path, Path], classes: Sequence[str], *defaults: Names) 
             (float(overlaps[value - 1]), hausdorff95(predicted == value, true == value, grid)) if measured else None
         )
         results[name] = dict(zip(METRICS, figures or (None, None), strict=True))
+        if figures and not figures[0]:
+            results[name]["error"] = "missed" if (true == value).any() else "false_positive"
     return results
+
+
+def _summary(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return _means(results) | {kind: sum(result.get("error") == kind for result in results) for kind in ERRORS}
 
 
 def _means(results: Iterable[dict[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asfosda.query import coverage
+from asfosda.query.coverage import by_coverage, doubt_weights
+from asfosda.query.pool import Pool
+
+
+def pool_at(places, doubts=0.1):
+    """Cases on a line, each with one organ of the same size."""
+    zeros, organs = np.zeros(len(places)), np.stack(np.broadcast_arrays(np.full(len(places), 500), doubts), axis=-1)
+    return Pool([str(n) for n in range(len(places))], zeros, zeros, np.c_[places], 3, organs=organs[:, None])
+
+
+def picked(pool, taken):
+    return [int(pick.id) for pick in by_coverage(replace(pool, taken=taken))]
+
+
+def test_the_middle_of_the_largest_unlabelled_group_comes_first_and_an_outlier_later():
+    places = [0.1, -0.1, 0.2, 9, 10, 11, 9.5, 10.5, -9, -10, -11, -25]
+    assert picked(pool_at(places), pool_at([0]))[:3] == [4, 10, 11]
+    assert picked(pool_at(places), pool_at([0, 10]))[0] == 10
+
+
+def test_of_two_like_groups_the_more_doubtful_comes_first():
+    places = [-10, -11, 10, 11]
+    assert picked(pool_at(places, [0.1, 0.1, 0.2, 0.2]), pool_at([0]))[0] in (2, 3)
+    assert picked(pool_at(places, [0.2, 0.2, 0.1, 0.1]), pool_at([0]))[0] in (0, 1)
+
+
+def test_doubt_does_not_grow_with_size_and_a_rare_class_counts_in_full():
+    voxels = np.array([[0, 0], [1000, 0], [2000, 40], [1500, 1]])
+    weights = doubt_weights(voxels, 0.1 * (voxels > 0))
+    np.testing.assert_allclose(weights[:, 0], 0.025)
+    np.testing.assert_allclose(weights[:, 1], [0, 0, 0.091, 0.009], atol=0.001)
+
+
+@given(st.integers(1, 50), st.integers(0, 3), st.integers(0, 10_000), st.booleans())
+def test_a_round_holds_each_case_once_whatever_the_model_finds(monkeypatch, size, labelled, seed, blind):
+    monkeypatch.setattr(coverage, "SAMPLE", 40)
+    rng = np.random.default_rng(seed)
+    pool, taken = (pool_at(rng.integers(5, size=n), rng.random(n)) if n else None for n in (size, labelled))
+    picks = by_coverage(replace(pool, taken=taken, organs=pool.organs * (not blind)))
+    assert len({pick.id for pick in picks}) == len(picks) == min(size, coverage.ROUND)
+    assert all(pick.figures["doubt_share"] == pytest.approx(0.5, abs=0.501) for pick in picks)
