@@ -1,5 +1,6 @@
 """A campaign on a real PACS."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -84,7 +85,7 @@ def test_a_patients_scans_are_not_offered_in_a_row_and_stay_together_in_the_test
     others = [add_series(3), add_series(4)]
     campaign = start()
     picked = [campaign.next(lease=True)[0].id for _ in range(4)]
-    assert not any({one, other} <= set(own) for one, other in zip(picked, picked[1:], strict=False))
+    assert not any({one, other} <= set(own) for one, other in itertools.pairwise(picked))
     campaign.set_aside(own[0])
     later = add_series(5, PatientID="same")
     campaign.sync()

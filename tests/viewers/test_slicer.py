@@ -1,4 +1,4 @@
-"""The requests of 3D Slicer's plugin, in its order, through its own client. Fields are read as the plugin reads them."""
+"""The requests of 3D Slicer's plugin, in its order, through its own client. Replies are read as it reads them."""
 
 import hashlib
 import importlib.util

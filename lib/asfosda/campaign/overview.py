@@ -84,7 +84,7 @@ class Overview:
         }
 
     def points(self) -> list[Point]:
-        """The embeddings on their first two principal axes, each scaled to run from 0 to 1. Labelled cases come last."""
+        """The embeddings on their first two principal axes, each scaled to 0..1. Labelled cases come last."""
         if not self._pool or len(self._pool.ids) < 2:
             return []
         pool, sql = (

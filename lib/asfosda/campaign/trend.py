@@ -60,5 +60,6 @@ def payoff(workspace: Workspace) -> dict[str, Any]:
     before, after = points[-2:]
     pays = (after["dice"] - before["dice"]) / (after["labels"] - before["labels"]) >= WORTH_A_LABEL
     basis = "on the test cases" if on_test else "on the labels that came after each model, which is a rough guide"
-    change = f"From {before['labels']} to {after['labels']} labels, Dice went from {before['dice']:.1f} to {after['dice']:.1f}"
+    change = f"From {before['labels']} to {after['labels']} labels, "
+    change += f"Dice went from {before['dice']:.1f} to {after['dice']:.1f}"
     return {"pays": pays, "points": points, "text": f"{'Yes' if pays else 'Hardly'}. {change} {basis}."}

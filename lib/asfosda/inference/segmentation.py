@@ -47,7 +47,7 @@ def segment_prepared(model: Model, scan: PreparedScan, classes: Sequence[str]) -
 
 @torch.inference_mode()
 def doubt_map(model: Model, scan: PreparedScan, levels: int) -> Volume:
-    """One minus the gap between the two most probable classes, scaled to 0..`levels` and rounded, on the scan's grid."""
+    """One minus the gap between the two most probable classes, rounded to 0..`levels`, on the scan's grid."""
     groups = model.card.decision()[0]
 
     def reduce(outputs: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ SAMPLE = 1500
 """A round looks at this many of the pool's cases, so that its time does not grow with the pool."""
 SPECK = 0.25
 """A rare class with less than this share of its usual volume counts as only partly there."""
+FARTHEST = 2.0
+"""In standard deviations. A failed mask would otherwise lie so far out that it won as a group of one."""
 SMALLEST_SPREAD = 0.1
 """Of a class's log volume. Where volumes hardly differ, their differences are noise."""
 
@@ -33,7 +35,7 @@ def places(embeddings: np.ndarray, voxels: np.ndarray) -> np.ndarray:
     """A point for each case, in which its look to the encoder and its organs' sizes count alike."""
     look, sizes = (part - part.mean(axis=0) for part in (embeddings, np.log1p(voxels)))
     look, sizes = look / np.maximum(look.std(axis=0), 1e-9), sizes / np.maximum(sizes.std(axis=0), SMALLEST_SPREAD)
-    return np.hstack([part / np.sqrt(part.shape[1]) for part in (look, sizes)])
+    return np.hstack([part.clip(-FARTHEST, FARTHEST) / np.sqrt(part.shape[1]) for part in (look, sizes)])
 
 
 def by_coverage(pool: Pool) -> list[Pick]:

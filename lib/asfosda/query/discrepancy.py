@@ -53,9 +53,9 @@ def by_discrepancy(pool: Pool) -> list[Pick]:
     return [
         Pick(
             pool.ids[candidates[i]],
-            f"One of the {size} most uncertain of {len(pool.ids)} cases (CDU {pool.cdu[candidates[i]]:.2f}), and number "
-            f"{rank} of them by how much it differs (CPD {cpd[i]:.3g}) from the cases that the model is sure of "
-            f"(CDD {cross[i]:.3g}) and from the other uncertain ones (SDD {own[i]:.3g}).",
+            f"One of the {size} most uncertain of {len(pool.ids)} cases (CDU {pool.cdu[candidates[i]]:.2f}), and "
+            f"number {rank} of them by how much it differs (CPD {cpd[i]:.3g}) from the cases that the model is "
+            f"sure of (CDD {cross[i]:.3g}) and from the other uncertain ones (SDD {own[i]:.3g}).",
             pool.uncertainties(candidates[i]) | {"cdd": float(cross[i]), "sdd": float(own[i]), "cpd": float(cpd[i])},
         )
         for rank, i in enumerate(falling(cpd.round(12)), start=1)

@@ -11,34 +11,18 @@ BEND = 0.03
 """The standard deviation of a control point's shift, as a share of the patch's side."""
 CONTROL_POINTS = 5
 MAX_STRETCH = 0.15
-SWELL_CHANCE = 0.5
-MAX_SWELL = 1.5
 TONE_CHANCE = 0.5
 TONE_KNOTS = 6
 SHADE_CHANCE = 0.3
 BLUR_CHANCE = 0.2
 
 
-def deformation(label: Tensor, rng: np.random.Generator) -> Tensor:
-    """How far from each voxel of a patch to read it, as (row, column) in voxels, shaped (2, slices, rows, columns)."""
-    slices, *plane = label.shape
-    sides = torch.tensor(plane, device=label.device)[:, None, None]
-    places = torch.stack(torch.meshgrid(*(torch.arange(n, device=label.device) - n / 2 for n in plane), indexing="ij"))
-    stretch = _tensor(rng.uniform(-MAX_STRETCH, MAX_STRETCH, (2, 2)), label.device)
-    bend = _smooth_noise((2, CONTROL_POINTS, CONTROL_POINTS), plane, rng, label.device) * BEND * sides
-    shift = (torch.einsum("ij,jrc->irc", stretch, places) + bend)[:, None].expand(-1, slices, -1, -1)
-    present = label.flatten().bincount()[1:].nonzero().flatten() + 1
-    if len(present) and rng.random() < SWELL_CHANCE:
-        shift = shift + _swelling(label == present[rng.integers(len(present))], rng)
-    return shift
-
-
-def _swelling(organ: Tensor, rng: np.random.Generator) -> Tensor:
-    """Grows or shrinks an organ, and pushes its neighbours along (Kovacs et al., MICCAI 2023)."""
-    area = organ.sum() / organ.any(dim=(1, 2)).sum()
-    sigma = max(1.0, float(area.sqrt()) / 4)
-    slope = torch.stack(torch.gradient(_blurred(organ.float(), sigma), dim=(1, 2)))
-    return slope * sigma**2 * rng.uniform(-MAX_SWELL, MAX_SWELL) * 2
+def deformation(plane: Sequence[int], rng: np.random.Generator, device: torch.device) -> Tensor:
+    """How far from each pixel of a patch's slices to read it, as (row, column) in voxels, shaped (2, rows, columns)."""
+    places = torch.stack(torch.meshgrid(*(torch.arange(n, device=device) - n / 2 for n in plane), indexing="ij"))
+    stretch = torch.einsum("ij,jrc->irc", _tensor(rng.uniform(-MAX_STRETCH, MAX_STRETCH, (2, 2)), device), places)
+    bend = _smooth_noise((2, CONTROL_POINTS, CONTROL_POINTS), plane, rng, device)
+    return stretch + BEND * bend * torch.tensor(plane, device=device)[:, None, None]
 
 
 def restyled(image: Tensor, rng: np.random.Generator) -> Tensor:

@@ -43,7 +43,7 @@ def draw_patch(
         plane = patch[1:].tolist()
         grid = rotation_grid(box[1:].tolist(), plane, degrees=degrees, zoom=zoom, aspect=aspect, device=device)
         if strong and min(plane) > 1:
-            rows, columns = deformation(sample_slices(label_patch.float(), grid, mode="nearest").long(), rng)[..., None]
+            rows, columns = deformation(plane, rng, device)[..., None]
             grid = grid + rows * (grid[1, 0] - grid[0, 0]) + columns * (grid[0, 1] - grid[0, 0])
         image_patch = sample_slices(image_patch, grid)
         label_patch = sample_slices(label_patch.float(), grid, mode="nearest")

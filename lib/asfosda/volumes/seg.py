@@ -141,7 +141,8 @@ def read_seg(seg: Dataset, grid: Grid, classes: Sequence[str]) -> np.ndarray:
     """Values 1..n in the order of `classes`, on the whole of `grid`, whose last axis is that of the slices."""
     if unknown := without(segment_names(seg), classes):
         raise AsfosdaError(
-            f"The SEG has a segment called {unknown[0]!r}, but the classes are {numbered(classes)}. Rename or remove it."
+            f"The SEG has a segment called {unknown[0]!r}, but the classes are {numbered(classes)}. "
+            "Rename or remove it."
         )
     try:
         return _frames_on(seg, grid, classes)

@@ -52,7 +52,8 @@ def mirror_in(workspace: Path | None) -> Path:
 def refuse_unfit_names(classes: tuple[str, ...]) -> None:
     if unfit := [name for name in classes if len(name) > MAX_SEGMENT_NAME or "\\" in name]:
         raise AsfosdaError(
-            f"The class name {unfit[0]!r} does not fit DICOM. Use at most {MAX_SEGMENT_NAME} characters and no backslash."
+            f"The class name {unfit[0]!r} does not fit DICOM. "
+            f"Use at most {MAX_SEGMENT_NAME} characters and no backslash."
         )
 
 

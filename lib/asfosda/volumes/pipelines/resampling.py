@@ -63,11 +63,7 @@ def rotation_grid(
 
 
 def sample_slices(array: Tensor, grid: Tensor, *, mode: str = "bilinear", padding: str = "zeros") -> Tensor:
-    """Read every slice of `array`, shaped (..., rows, columns), at the positions of a `rotation_grid`.
-
-    `grid` may also be a stack, with one for each slice.
-    """
-    grids = grid.reshape(-1, *grid.shape[-3:])
-    planes = array.reshape(-1, len(grids), *array.shape[-2:]).transpose(0, 1)
-    sampled = functional.grid_sample(planes, grids, mode=mode, padding_mode=padding, align_corners=False)
-    return sampled.transpose(0, 1).reshape(*array.shape[:-2], *grids.shape[1:3])
+    """Read every slice of `array`, shaped (..., rows, columns), at the positions of a `rotation_grid`."""
+    planes = array.reshape(1, -1, *array.shape[-2:])
+    sampled = functional.grid_sample(planes, grid[None], mode=mode, padding_mode=padding, align_corners=False)
+    return sampled.reshape(*array.shape[:-2], *grid.shape[:2])
