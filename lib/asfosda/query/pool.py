@@ -29,7 +29,9 @@ class Pool:
         return cdu(self.cau, self.ceu)
 
     def uncertainties(self, index: int) -> dict[str, float]:
-        return {"cau": float(self.cau[index]), "ceu": float(self.ceu[index]), "cdu": float(self.cdu[index])}
+        scores = {"cau": float(self.cau[index]), "ceu": float(self.ceu[index]), "cdu": float(self.cdu[index])}
+        doubts = [doubt for voxels, doubt in self.organs[index] if voxels] if len(self.organs) else []
+        return scores | ({"doubt": float(np.mean(doubts))} if doubts else {})
 
 
 @dataclass(frozen=True)
