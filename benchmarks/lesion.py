@@ -35,7 +35,7 @@ def trial(folder: Path, source: Path, seed: int, *, train: bool) -> dict[str, di
     order = [pick.id for pick in first.next(POOL)]
     label(first, [next(case for case in order if not has_lesion(case)), next(filter(has_lesion, order))])
     first.warm_up()
-    results = {}
+    results: dict[str, dict[str, Any]] = {}
     for name, (recipe, strategy) in ARMS.items():
         campaign = Campaign.init(first.back_up(folder / name), recipe=recipe, budget=2 + PICKS)
         if strategy != "rand":

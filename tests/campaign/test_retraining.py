@@ -5,10 +5,10 @@ import pytest
 
 import asfosda
 from asfosda import AsfosdaError, Campaign
-from asfosda.campaign import duties
+from asfosda.campaign import duties, retraining
 from asfosda.campaign.runs import Progress, only_run
 from asfosda.errors import BusyError
-from asfosda.training import adaptation, fitting
+from asfosda.training import fitting, optimisers
 from asfosda.training.step import Supervised
 from asfosda.volumes.metrics import dice
 from benchmarks.scene import LABELS
@@ -88,20 +88,20 @@ def test_the_warm_up_is_repeated_for_a_class_that_the_seed_case_lacked(campaign,
 
 
 def test_unfinished_classes_reach_training_as_silent(warm, truth, monkeypatch):
-    (seed,), seen, adapt = warm.status()["labeled"], [], adaptation.adapt
+    (seed,), seen, adapt = warm.status()["labeled"], [], retraining.RECIPES["default"]
     warm.submit(seed, truth(seed), complete="liver,kidney")
 
     def watch(model, labeled, *rest):
         seen.extend((example.silent, np.unique(example.label()).tolist()) for example in labeled)
         return adapt(model, labeled, *rest)
 
-    monkeypatch.setattr(adaptation, "adapt", watch)
+    monkeypatch.setitem(retraining.RECIPES, "default", watch)
     assert warm.train(score=False)["taught"] == ["liver", "kidney"]
     assert seen == [((2, 4), [0, 1, 3])]
 
 
 def test_a_diverged_run_replaces_nothing(warm, monkeypatch):
-    monkeypatch.setattr(fitting, "LEARNING_RATE", 1e38)
+    monkeypatch.setattr(optimisers, "MUON_RATE", 1e38)
     with pytest.raises(AsfosdaError, match="diverged"):
         warm.train()
     status = warm.status()

@@ -16,7 +16,7 @@ def test_format_1_opens_whole_and_goes_on(tmp_path):
     assert (status["labeled"], status["drafts"]) == (["target_000", "target_001"], ["target_002"])
     assert (status["partial"], status["problems"]) == ({"target_001": ["spleen", "aorta"]}, [])
     assert (status["model_version"], status["new"]) == (1, ["kidney", "aorta"])
-    assert campaign.score()["scored"] == 6
+    assert campaign.score()["scored"] == 4
     assert sorted(pick.id for pick in campaign.next(9)) == ["target_002", "target_003", "target_004", "target_005"]
     assert schedules.listed(campaign.workspace)[0]["after_labels"] == 5
     counts = np.bincount(campaign.segmenter.case("target_005")[0].array.ravel())

@@ -42,7 +42,7 @@ def page():
     """A tab of Chromium that accepts every question. Errors of its scripts are kept in `page.errors`."""
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         flags = ["--enable-unsafe-swiftshader", "--use-angle=swiftshader", "--ignore-gpu-blocklist"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)

@@ -11,7 +11,7 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from asfosda.campaign import duties, measures, rounds, versions
-from asfosda.campaign.cases import scan_digest, scan_path, setting_aside
+from asfosda.campaign.cases import get_case, scan_digest, scan_path, setting_aside
 from asfosda.campaign.loading import load_version, scan_cache
 from asfosda.errors import SCAN_ERRORS, AsfosdaError
 from asfosda.inference.spreading import Work, spread
@@ -41,13 +41,15 @@ def score_pool(workspace: Workspace) -> dict[str, Any]:
 
 
 def _score(workspace: Workspace, number: int) -> int:
-    db, settings, scored = workspace.db, workspace.settings, 0
+    """Returns how many unlabelled cases it scored."""
+    db, settings, scored, unlabeled = workspace.db, workspace.settings, 0, 0
     exact = settings.recipe == "paper"
     work = partial(_scores, settings.seed, exact)
     for scored, (case_id, score) in enumerate(
         _results(workspace, number, duties.unscored(workspace, number), work, exact), 1
     ):
         store(workspace, number, case_id, score)
+        unlabeled += not get_case(workspace, case_id)["labeled"]
         if scored.bit_count() == 1 and db.get("scored_version") is None:
             db.run("DELETE FROM queue")  # Picks rest on a part of the pool. They are renewed each time it doubles.
     with db.transaction():
@@ -56,7 +58,7 @@ def _score(workspace: Workspace, number: int) -> int:
             db.run("DELETE FROM scores WHERE version != ?", number)
             db.run("DELETE FROM queue")
             rounds.add_round(workspace, DEFAULT)
-    return scored
+    return unlabeled
 
 
 def store(workspace: Workspace, number: int, case_id: str, score: Score) -> None:

@@ -27,7 +27,7 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def open_campaign(studies: str, workspace: Path | None) -> "Campaign":
+def open_campaign(studies: str | Path, workspace: Path | None) -> "Campaign":
     from asfosda.campaign import Campaign
 
     return Campaign.open(studies, workspace=workspace)

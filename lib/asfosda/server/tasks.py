@@ -80,7 +80,7 @@ class Uncertainty(Infer):
     def __init__(self, campaign: Campaign) -> None:
         super().__init__(campaign)
         self.description = f"Marks where the model is unsure. Delete the segment {UNSURE} before you submit"
-        self._config = {}
+        self._config: dict[str, Any] = {}
 
     def info(self) -> dict[str, Any]:
         return super().info() | {"labels": [UNSURE]}

@@ -88,7 +88,7 @@ def _measure(pair: tuple[Path, Path], classes: Sequence[str], *defaults: Names) 
     )
     complete = read_notes(pair[1]).get("complete", classes)
     overlaps = dice(predicted, true, len(classes))
-    results = {}
+    results: dict[str, dict[str, Any]] = {}
     for value, name in by_position(classes).items():
         measured = among([name], complete) and not math.isnan(overlaps[value - 1])
         figures = (

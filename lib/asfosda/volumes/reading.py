@@ -21,7 +21,7 @@ from asfosda.volumes.nifti import nifti_grid, nifti_slabs
 
 MAX_VOXELS = 600_000_000  # A 512 x 512 x 2,200 CT fits.
 FROM_READERS: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error)
-FROM_READERS += (ImageFileError, HeaderDataError, nrrd.NRRDError, isal_zlib.IsalError)
+FROM_READERS += (ImageFileError, HeaderDataError, nrrd.NRRDError, isal_zlib.IsalError)  # type: ignore[operator]
 
 
 @contextmanager

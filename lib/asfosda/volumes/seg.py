@@ -59,7 +59,8 @@ def make_seg(
         raise AsfosdaError("The series in the PACS no longer has the slices that the label was drawn on.")
     sources = [images[index] for index in order]
     for source in sources:
-        source.update({keyword: None for keyword in MAY_BE_EMPTY if keyword not in source})
+        for keyword in MAY_BE_EMPTY:
+            setattr(source, keyword, source.get(keyword))
         source.SliceThickness = source.SliceThickness or round(float(grid.spacing[2]), 4)
         source.pop("NumberOfFrames", None)  # highdicom takes even a count of one for a multi-frame image.
     tissue, own = highdicom.sr.CodedConcept("85756007", "SCT", "Tissue"), version("asfosda")
@@ -92,8 +93,8 @@ def make_seg(
         raise AsfosdaError(f"No DICOM SEG can be made for this series: {one_line(error)}.") from error
     _clear(seg, borrowed)
     seg.SpecificCharacterSet = "ISO_IR 192"
-    seg.ContentDate = seg.SeriesDate = f"{time.astimezone(UTC):%Y%m%d}"
-    seg.ContentTime = seg.SeriesTime = f"{time.astimezone(UTC):%H%M%S.%f}"
+    seg.ContentDate = seg.SeriesDate = DA(f"{time.astimezone(UTC):%Y%m%d}")
+    seg.ContentTime = seg.SeriesTime = TM(f"{time.astimezone(UTC):%H%M%S.%f}")
     seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices = f"{grid.spacing[2]:.6g}"
     return seg
 

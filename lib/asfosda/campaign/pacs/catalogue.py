@@ -37,7 +37,8 @@ DESCRIPTION = "ASFOSDA: edit and export"
 
 def dataset_of(tags: Mapping[str, Any]) -> Dataset:
     dataset = Dataset()
-    dataset.update({keyword: value or None for keyword, value in tags.items()})
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value or None)
     return dataset
 
 
@@ -108,6 +109,11 @@ def _essentials(instance: Document) -> Dataset:
     return Dataset.from_json({tag: instance[tag] for tag in ESSENTIAL if tag in instance})
 
 
+def _description(series: sqlite3.Row) -> str:
+    """A study may have several series in the cohort, each with its own SEG to start from."""
+    return f"{DESCRIPTION}, series {series['tags']['SeriesNumber'] or '?'}"
+
+
 def starting_uid(series: sqlite3.Row) -> str:
     return segs.derived_uid(series["uid"], "to edit")
 
@@ -126,7 +132,7 @@ def starting_header(series: sqlite3.Row, instances: list[Document]) -> Document:
         "SOPClassUID": SegmentationStorage,
         "Modality": "SEG",
         "SeriesNumber": segs.SERIES_NUMBER,
-        "SeriesDescription": DESCRIPTION,
+        "SeriesDescription": _description(series),
         "ReferencedSeriesSequence": [
             dataset_of({"SeriesInstanceUID": series["uid"], "ReferencedInstanceSequence": items})
         ],
@@ -155,7 +161,7 @@ def starting_seg(workspace: Workspace, segmenter: "Segmenter", series: sqlite3.R
         classes,
         classes,
         series_uid=starting_uid(series),
-        description=DESCRIPTION,
+        description=_description(series),
         time=now,
         automatic=True,
     )

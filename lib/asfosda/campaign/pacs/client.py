@@ -38,7 +38,8 @@ class _Patience(HTTPAdapter):
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
         request.headers.pop("Host", None)  # dicomweb-client's lacks the port.
         request.url = str(request.url).replace("%2A", "*").replace("%3F", "?")  # Orthanc decodes no query.
-        return super().send(request, **options | {"timeout": self.seconds})
+        options["timeout"] = self.seconds
+        return super().send(request, **options)
 
 
 class Pacs:
@@ -51,10 +52,10 @@ class Pacs:
             session.headers["Authorization"] = f"Bearer {token.strip()}"
         elif user := _from_environment("USERNAME"):
             session.auth = (user.encode(), (_from_environment("PASSWORD") or "").encode())  # type: ignore[assignment]
-        prefixes = [os.environ.get(f"MONAI_LABEL_{service}_PREFIX") or None for service in ("QIDO", "WADO", "STOW")]
-        self._client = DICOMwebClient(self.url, session, *prefixes)
+        qido, wado, stow = (os.environ.get(f"MONAI_LABEL_{name}_PREFIX") or None for name in ("QIDO", "WADO", "STOW"))
+        self._client = DICOMwebClient(self.url, session, qido, wado, stow)
         self._client.set_http_retry_params(retry=False)
-        self._wado = "/".join(filter(None, (self.url, prefixes[1])))
+        self._wado = "/".join(filter(None, (self.url, wado)))
 
     @contextmanager
     def _asking(self, purpose: str) -> Iterator[None]:

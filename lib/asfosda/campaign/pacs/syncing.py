@@ -96,14 +96,14 @@ class _Pass:
         for uid in listings:
             for seg in self.pacs.instances(study, uid):
                 by_series[referenced_series(seg)].append(seg)
-        for uid, found in by_series.items():
-            series = series_of(self.workspace, uid)
+        for case, found in by_series.items():
+            series = series_of(self.workspace, case)
             if series and series["fetched"] != series["instances"]:
                 self._fetch(series, found)
             elif series and not series["problem"]:
                 self.counts["taken"] += exchange.take_labels(self.workspace, series["uid"], found)
             for seg in found:
-                self.db.run("INSERT OR IGNORE INTO segs (uid, case_id) VALUES (?, ?)", seg.SeriesInstanceUID, uid)
+                self.db.run("INSERT OR IGNORE INTO segs (uid, case_id) VALUES (?, ?)", seg.SeriesInstanceUID, case)
         for uid, count in listings.items():
             self.db.run("UPDATE segs SET instances = ? WHERE uid = ?", count, uid)
 
