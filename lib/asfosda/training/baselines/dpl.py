@@ -22,7 +22,8 @@ from asfosda.training.step import Step
 PASSES = 10
 CONFIDENCE = 0.75
 DEVIATION = 0.05
-BOTTLENECK_DROPOUT, HEAD_DROPOUT = 0.5, 0.1
+DROPOUT = 0.5
+"""Of the bottleneck's channels. More of it before a narrow head would leave whole organs with no trusted voxel."""
 UNSURE = 255
 
 
@@ -49,13 +50,12 @@ def denoised(passes: Tensor, features: Tensor) -> Tensor:
 def label_scan(seed: int, model: Model, image: Tensor) -> np.ndarray:
     network, generator, seen = model.network, torch.Generator(model.device).manual_seed(seed), {}
 
-    def dropped(maps: Tensor, rate: float) -> Tensor:
-        kept = torch.rand(1, maps.shape[1], *[1] * (maps.ndim - 2), generator=generator, device=maps.device) >= rate
-        return maps * (kept / (1 - rate)).to(maps.dtype)
+    def dropped(maps: Tensor) -> Tensor:
+        kept = torch.rand(1, maps.shape[1], *[1] * (maps.ndim - 2), generator=generator, device=maps.device) >= DROPOUT
+        return maps * (kept / (1 - DROPOUT)).to(maps.dtype)
 
-    def before_head(_layer: object, inputs: tuple[Tensor]) -> Tensor:
+    def before_head(_layer: object, inputs: tuple[Tensor]) -> None:
         seen["features"] = inputs[0]
-        return dropped(inputs[0], HEAD_DROPOUT)
 
     def forward(window: Tensor) -> Tensor:
         window = window.to(model.dtype, memory_format=torch.channels_last_3d)
@@ -69,7 +69,7 @@ def label_scan(seed: int, model: Model, image: Tensor) -> np.ndarray:
         return label.masked_fill(confidence <= CONFIDENCE, UNSURE).to(torch.uint8)
 
     with (
-        network.bottleneck.register_forward_hook(lambda _, __, output: dropped(output, BOTTLENECK_DROPOUT)),
+        network.bottleneck.register_forward_hook(lambda _, __, output: dropped(output)),
         network.last_convolution.register_forward_pre_hook(before_head),
     ):
         return tiled(forward, image, model.card.patch, decide, **model.card.tiling.model_dump())[0].cpu().numpy()
