@@ -22,8 +22,8 @@ def picked(pool, taken):
 
 def test_the_middle_of_the_largest_unlabelled_group_comes_first_and_an_outlier_later():
     places = [0.1, -0.1, 0.2, 9, 10, 11, 9.5, 10.5, -9, -10, -11, -25]
-    assert picked(pool_at(places), pool_at([0]))[:3] == [4, 10, 11]
-    assert picked(pool_at(places), pool_at([0, 10]))[0] == 10
+    assert picked(pool_at(places), pool_at([0]))[:3] == [4, 9, 11]
+    assert picked(pool_at(places), pool_at([0, 10]))[0] == 9
 
 
 def test_of_two_like_groups_the_more_doubtful_comes_first():
