@@ -33,7 +33,7 @@ def test_each_pick_says_what_it_rests_on(campaign, truth, tmp_path):
     assert seed.reason.startswith("The seed case")
     assert "waits for the first label" in second.reason
     campaign.submit(seed.id, edited(truth(seed.id), tmp_path / "a.nii", lambda array: array * (array != 4)))
-    assert "no free case has been scored yet" in campaign.next()[0].reason
+    assert "it has not been scored yet" in campaign.next()[0].reason
     campaign.score()
     assert "the model's doubt" in campaign.next()[0].reason
     assert campaign.next()[0].reason.endswith("aorta.")
@@ -114,6 +114,14 @@ def test_a_copy_of_a_case_is_worth_a_label_only_if_that_case_gets_none(warm, tru
         assert ids(warm.next())[0] in alike - {first}
     else:
         assert set(ids(warm.next(99))[-2:]) == alike - {first}
+
+
+def test_an_exclusion_that_is_undone_leaves_the_queue_as_it_was(warm):
+    order = ids(warm.next(99))
+    warm.exclude(order[0], "Being checked")
+    assert order[0] not in ids(warm.next(99))
+    warm.include(order[0])
+    assert ids(warm.next(99)) == order
 
 
 def test_picks_go_on_when_a_class_is_added_after_the_scoring(warm):

@@ -253,7 +253,7 @@ def test_an_orientation_that_the_files_leave_out_can_be_stated_or_is_the_pools(r
 def test_each_kind_goes_through_the_loop_and_exports_a_bundle_that_monai_runs(
     request, kind, studies, truth, scan, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("asfosda.models.optimizing.inference_dtype", lambda _: torch.float32)  # As the bundle runs.
+    monkeypatch.setattr("asfosda.models.optimizing.training_dtype", lambda _: torch.float32)  # As the bundle runs.
     source = "none" if kind == "none" else request.getfixturevalue(kind)
     source = source() if kind == "bundle" else source
     for extra in sorted(studies.iterdir())[5:]:
@@ -270,7 +270,7 @@ def test_each_kind_goes_through_the_loop_and_exports_a_bundle_that_monai_runs(
     (seed,) = campaign.next()
     campaign.submit(seed.id, edited(truth(seed.id), tmp_path / "a.nii", lambda a: np.array([0, 2, 2, 1, 0], "u1")[a]))
     assert campaign.score() == {"model_version": 1, "scored": 4}
-    assert campaign.next()[0].figures["cpd"] > 0
+    assert campaign.next()[0].figures["represents"] > 0
     assert campaign.train(steps=30, score=False)["pseudo_labeled"] == 4
     expected = read_volume(*campaign.segment(scan, tmp_path / "out"))
     assert len(np.unique(expected.array)) > 1

@@ -45,7 +45,7 @@ def test_folding_changes_no_result_and_leaves_the_original_alone(name):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_half_precision_stays_close_with_logits_in_full_precision(name, monkeypatch):
-    monkeypatch.setattr(optimizing, "inference_dtype", lambda _: torch.bfloat16)
+    monkeypatch.setattr(optimizing, "training_dtype", lambda _: torch.bfloat16)
     model = used(name)
     fast, exact = predict(optimized(model), IMAGE).maps, predict(model, IMAGE).maps
     assert 0 < (fast - exact).abs().mean() < 0.03 * exact.std()
@@ -53,7 +53,7 @@ def test_half_precision_stays_close_with_logits_in_full_precision(name, monkeypa
 
 
 def test_another_tools_model_is_exact_until_it_is_adapted(monkeypatch):
-    monkeypatch.setattr(optimizing, "inference_dtype", lambda _: torch.bfloat16)
+    monkeypatch.setattr(optimizing, "training_dtype", lambda _: torch.bfloat16)
     card = tiny_card(preprocessing=Preprocessing(orientation="RAS", pipeline=Transforms(())))
     assert optimized(Model.untrained(card)).dtype == torch.float32
     assert optimized(Model.untrained(card.model_copy(update={"adapted": True}))).dtype == torch.bfloat16

@@ -66,3 +66,9 @@ def test_any_scan_gets_a_swin_patch_with_a_bottleneck_to_normalise(shape, spacin
 def test_a_missing_gpu_is_named():
     with pytest.raises(AsfosdaError, match="cuda:99"):
         find_hardware("cuda:99")
+
+
+@pytest.mark.parametrize(("network", "patch"), [("unet", (8, 32, 32)), ("swin_unetr", (32, 32, 64))])
+def test_few_patch_voxels_give_the_smallest_model_that_fits(network, patch):
+    grid = Grid((160, 160, 8), np.diag([1.5, 1.5, 10, 1]))
+    assert plan_model([grid], ["a"], network, Hardware(torch.device("cpu"), 2), patch_voxels=8500).patch == patch

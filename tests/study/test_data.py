@@ -12,7 +12,7 @@ from asfosda.store.classes import without
 from asfosda.study.data import case_id, true_label, with_test_split
 from asfosda.study.options import StudyOptions
 from asfosda.study.plan import make_plan
-from asfosda.volumes.dataset import Dataset
+from asfosda.volumes.dataset import Dataset, read_dataset
 from tests.support import edited, save
 
 
@@ -136,3 +136,12 @@ def test_a_preset_runs_with_the_papers_patch(downloads, tmp_path, monkeypatch):
     shutil.rmtree(downloads["flare-amos"][0] / "TrainingMask")
     with pytest.raises(asfosda.AsfosdaError, match=r"TrainingMask/train_000\.nii\.gz does not exist"):
         asfosda.run_study(*downloads["flare-amos"], tmp_path / "other", **options)
+
+
+def test_no_test_case_reaches_pretraining_or_validation(data, tmp_path):
+    for folder in ("imagesTs", "labelsTs"):
+        shutil.rmtree(data / folder)
+    with pytest.raises(asfosda.AsfosdaError, match="of the test scans"):
+        make_plan(data, data, tmp_path / "out", StudyOptions(source_labels="liver"))
+    final, tuning = (with_test_split(read_dataset(data), None, validation=flag) for flag in (False, True))
+    assert sorted(tuning.training + tuning.test) == sorted(final.training)

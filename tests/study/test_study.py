@@ -118,3 +118,14 @@ def test_seeds_run_in_parallel_or_apart_and_make_one_report(data, source, tmp_pa
     assert json.loads((tmp_path / "here/report.json").read_text())["summary"][0]["seeds"] == 3
     with pytest.raises(asfosda.AsfosdaError, match="other steps"):
         run(data, tmp_path / "here", source, methods="rand", steps=5)
+
+
+def test_a_study_follows_its_data_to_another_folder_and_refuses_another_warm_up(data, source, tmp_path):
+    out, options = tmp_path / "out", {"source": source, "seeds": 1, "steps": 2, "budget": 2}
+    asfosda.run_study("-", data, out, methods="source_only", **options)
+    moved = data.rename(tmp_path / "moved")
+    assert len(asfosda.run_study("-", moved, out, methods="rand", **options)[0]["picked"]) == 2
+    for file in (out / "results").iterdir():
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"start": "another"}))
+    with pytest.raises(asfosda.AsfosdaError, match="would not share one warm-up"):
+        asfosda.run_study("-", moved, out, methods="cau", **options)

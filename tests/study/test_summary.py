@@ -14,7 +14,7 @@ def result(method, seed, dice, labels=6):
     test = {"all": mean, "new": mean, "known": {"dice": None, "hd95": None}, "classes": {"a": mean}, "cases": cases}
     cost = {"warmup_steps": 1, "steps": 2, "seconds": 3, "scoring_seconds": 4}
     rest = {"network": "unet", "candidates": "20%", "setup": "", "pool": 100, "picked": [], "model": "", "slices": {}}
-    return Result(method=method, seed=seed, labels=labels, test=test, **cost, **rest)
+    return Result(method=method, seed=seed, labels=labels, test=test, start="", **cost, **rest)
 
 
 def test_the_statistics_of_a_case_worked_out_by_hand():

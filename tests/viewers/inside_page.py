@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 from asfosda import Campaign
 from benchmarks.harness import Server, wait_for
 from benchmarks.scene import LABELS
-from tests.support import edited
 
 MARKUP = '<img src=x onerror="window.broken=1">'
 
@@ -32,10 +31,10 @@ def requested(page):
     return addresses
 
 
-def test_every_button(warm, truth, page, screenshot, requested, tmp_path):
+def test_every_button(warm, truth, page, screenshot, requested):
     (seed,) = warm.status()["labeled"]
     partial, excluded = sorted({f"target_00{n}" for n in range(3)} - {seed})[:2]
-    warm.submit(partial, edited(truth(partial), tmp_path / "no-aorta.nii.gz", lambda a: a * (a < 4)))
+    warm.submit(partial, truth(partial), complete="liver,spleen,kidney")
     warm.exclude(excluded, "motion")
     warm.score()
     with Server(warm.workspace.studies) as server:

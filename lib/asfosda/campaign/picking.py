@@ -76,7 +76,7 @@ def _ranked(workspace: Workspace, strategy: str, moment: float, count: int) -> I
     elif has_labels and strategy in BASELINES:
         reason = f"Drawn at random, because the pool has not been measured for {strategy} yet."
     elif has_labels:
-        reason = "Drawn at random, because no free case has been scored yet."
+        reason = "Drawn at random, because it has not been scored yet."
     else:
         reason = "Drawn at random, because scoring waits for the first label."
     free = "SELECT id FROM pool WHERE place = 0 AND leased_until < ? ORDER BY lot"

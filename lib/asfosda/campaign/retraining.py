@@ -122,6 +122,12 @@ def _readable(workspace: Workspace, cache: ScanCache, cases: Sequence[str], desc
     return readable
 
 
+def planned_steps(workspace: Workspace) -> int:
+    """For a training on the labels so far."""
+    card = model_to_train(workspace, 0).card
+    return _planned_steps(workspace, card, scan_cache(workspace, card), list(duties.require_labels(workspace)))
+
+
 def _planned_steps(workspace: Workspace, card: ModelCard, cache: ScanCache, labeled: Sequence[str]) -> int:
     cases = workspace.db.value("SELECT count(*) FROM scans WHERE NOT test")
     if workspace.settings.preset == "paper":

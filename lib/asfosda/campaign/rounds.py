@@ -55,9 +55,9 @@ def _follows_labels(workspace: Workspace, strategy: str | None) -> bool:
 
 
 def _off_the_queue(workspace: Workspace) -> list[str]:
-    """The picks that were passed over, and the cases that are labelled or leased without being picks."""
+    """The cases that are passed over, and those that are labelled or leased without being picks."""
     passed_over = "place < 0 OR test OR NOT present OR excluded NOT NULL OR problem NOT NULL"
-    sql = f"SELECT id FROM cases WHERE iif({QUEUED}, {passed_over}, labeled OR leased_until > ?2) ORDER BY id"
+    sql = f"SELECT id FROM cases WHERE {passed_over} OR (labeled OR leased_until > ?2) AND NOT {QUEUED} ORDER BY id"
     return workspace.db.column(sql, DEFAULT, time.time())
 
 

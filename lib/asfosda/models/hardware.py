@@ -32,10 +32,6 @@ def find_hardware(device: str = "auto") -> Hardware:
     return Hardware(chosen, cores)
 
 
-def inference_dtype(device: torch.device) -> torch.dtype:
-    return torch.float16 if device.type == "cuda" else training_dtype(device)
-
-
 def training_dtype(device: torch.device) -> torch.dtype:
     """Half precision on a GPU, and on a CPU that has instructions for bfloat16."""
     if device.type == "cuda":

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from asfosda.models.hardware import inference_dtype
+from asfosda.models.hardware import training_dtype
 from asfosda.models.model import Model
 from asfosda.volumes.pipelines.resizing import Resizing
 
@@ -25,7 +25,7 @@ def optimized(model: Model, *, exact: bool = False) -> Model:
             *(norm.eps, norm.weight, norm.bias),
         )
         norm.__class__ = nn.Identity  # type: ignore[assignment]
-    if not exact and (dtype := inference_dtype(model.device)) != torch.float32:
+    if not exact and (dtype := training_dtype(model.device)) != torch.float32:
         head = copy.deepcopy(fast.network.head.state_dict())
         fast.network.module.to(dtype)
         # Logits of three digits would tie at the borders of organs, and add noise to the variance over views.

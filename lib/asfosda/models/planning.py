@@ -52,20 +52,20 @@ def plan_model(
 ) -> ModelCard:
     capacity = CAPACITY[network, hardware.is_gpu or preset == "paper"]
     capacity = replace(capacity, patch_voxels=patch_voxels or capacity.patch_voxels)
-    axes = _slices_first(grids)
+    axes, is_papers = _slices_first(grids), preset == "paper" and not patch_voxels
     grids = [turned(grid, axes) for grid in grids]
     spacing = np.median([grid.spacing for grid in grids], axis=0)
     extent = np.median([grid.spacing * grid.shape for grid in grids], axis=0)
     if network == "unet":
         spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan)
-        wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels)
+        wanted = PAPER_PATCH if is_papers else _patch(extent / spacing, spacing, capacity.patch_voxels)
         spec = _unet(wanted, spacing, capacity)
         divisor = np.prod(spec.arguments["strides"], axis=0)
     else:
         # Swin UNETR halves every axis five times, so an axis with fewer than 32 voxels is interpolated up to 32.
         coarsest = extent / 32
         spacing = _coarsen(spacing, extent, capacity.patch_voxels * capacity.patches_per_scan, coarsest)
-        wanted = PAPER_PATCH if preset == "paper" else _patch(extent / spacing, spacing, capacity.patch_voxels, 32)
+        wanted = PAPER_PATCH if is_papers else _patch(extent / spacing, spacing, capacity.patch_voxels, 32)
         spec = NetworkSpec(
             name="SwinUNETR", arguments={"feature_size": capacity.widths[0], "window_size": capacity.window}
         )
@@ -97,7 +97,7 @@ def _coarsen(spacing: np.ndarray, extent: np.ndarray, voxels: float, coarsest: n
     floor = spacing.min()
     while True:
         result = np.minimum(np.maximum(spacing, floor), extent if coarsest is None else coarsest)
-        if np.prod(extent / result) <= voxels:
+        if np.prod(extent / result) <= voxels or floor > extent.max():
             return result
         floor *= 1.01
 

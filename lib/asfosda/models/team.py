@@ -49,7 +49,8 @@ def on_gpus(gpus: str | None) -> Iterator[None]:
     present = torch.cuda.device_count()
     indices = [] if gpus is None else list(range(present)) if gpus == "all" else list(map(int, gpus.split(",")))
     if len(set(indices)) < len(indices) or max(indices, default=0) >= (present or os.cpu_count() or 1):
-        raise AsfosdaError(f"The setting 'gpus' is {gpus!r}, but torch finds {present} GPUs. Name each at most once.")
+        there = f"torch finds {present} GPUs" if present else f"there is no GPU, and {os.cpu_count()} cores stand in"
+        raise AsfosdaError(f"The setting 'gpus' is {gpus!r}, but {there}. Name each at most once, from 0.")
     with ExitStack() as stack:
         if len(indices) == 1 and present:
             stack.enter_context(torch.cuda.device(indices[0]))

@@ -56,7 +56,7 @@ def by_coverage(pool: Pool) -> list[Pick]:
         served = distances[index] < nearest
         figures = {"represents": round(served.sum() * len(pool.ids) / free), "doubt_share": weights[served].sum()}
         reason = (
-            f"It is more like {figures['represents']} of the unlabelled cases than any labelled or earlier pick is. "
+            f"It stands for {figures['represents']} of the unlabelled cases better than any label or earlier pick. "
             f"They hold {figures['doubt_share']:.0%} of the model's doubt."
             if served.any()
             else "The model cannot tell it from a case that is labelled or picked, and nothing else is left."

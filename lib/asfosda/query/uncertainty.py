@@ -1,5 +1,6 @@
 """Class-aware aleatoric and epistemic uncertainty of one scan: equations 1 to 6 of the paper."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from asfosda.errors import AsfosdaError
 from asfosda.inference.prediction import predict
 from asfosda.inference.views import View
 from asfosda.models.card import ModelCard
@@ -82,8 +84,10 @@ def cau_and_ceu(views: Iterable[tuple[Tensor, Tensor, Tensor]]) -> tuple[float, 
     At each voxel, CAU is the mean entropy and CEU the population variance of the energy, over the views. Both are then
     averaged over voxels. Views are reduced as they arrive, by Welford's method.
     """
-    count = mean_entropy = mean_energy = squares = torch.zeros(())
-    for entropy, energy, weight in views:
+    rest = iter(views)
+    mean_entropy, mean_energy, count = next(rest)
+    squares = torch.zeros_like(mean_energy)
+    for entropy, energy, weight in rest:
         count = count + weight
         share = weight / count
         mean_entropy = torch.addcmul(mean_entropy, share, entropy - mean_entropy)
@@ -112,4 +116,6 @@ def score_scan(model: Model, image: Tensor, views: Sequence[View]) -> Score:
         return maps[0], maps[1], in_view * view.weight
 
     cau, ceu = cau_and_ceu(map(measure, views))
+    if not math.isfinite(cau + ceu):
+        raise AsfosdaError("The model's outputs are not finite, so it cannot score. Roll back to another version.")
     return Score(cau, ceu, *of_original)

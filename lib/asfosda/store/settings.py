@@ -36,7 +36,7 @@ def count_or_share(value: Any) -> str:
     text = str(value).replace(" ", "")
     is_share = re.fullmatch(r"\d*\.?\d+%", text) and 0 < float(text[:-1]) <= 100
     if not is_share and not re.fullmatch(r"[1-9]\d*", text):
-        raise ValueError("give a number, such as 6, or a share of the pool, such as 5%")
+        raise ValueError("give a number, such as 6, or a share of the pool up to 100%, such as 5%")
     return text
 
 

@@ -1,5 +1,6 @@
 """A study's data: split into a pool and test cases, and checked in full before anything trains."""
 
+import filecmp
 import hashlib
 import re
 from collections import Counter
@@ -32,8 +33,9 @@ def link_scans(pairs: list[Pair], channels: int, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for scan, _ in pairs:
         for file in [scan] if scan.is_dir() else scan_files(scan, channels):
-            (folder / file.name).unlink(missing_ok=True)
-            (folder / file.name).symlink_to(file.absolute())
+            if (link := folder / file.name).resolve() != file.resolve():  # Other runs may be reading it.
+                link.unlink(missing_ok=True)
+                link.symlink_to(file.absolute())
 
 
 def _patient(pair: Pair, pattern: str | None) -> str:
@@ -43,14 +45,28 @@ def _patient(pair: Pair, pattern: str | None) -> str:
 
 
 def with_test_split(data: Dataset, patients: str | None, *, validation: bool) -> Dataset:
-    """A fifth of the patients become the test cases if there are none, or for `validation`. No seed changes which."""
-    if data.test and not validation:
-        return data
+    """A fifth of the patients become the test cases if there are none. With `validation`, a fifth of the rest do."""
+    data = data if data.test else _holding_out(data, patients)
+    return _holding_out(data, patients) if validation else data
+
+
+def _holding_out(data: Dataset, patients: str | None) -> Dataset:
+    """No seed changes who is held out."""
     everyone = {_patient(pair, patients) for pair in data.training}
+    if len(everyone) < 2:
+        raise AsfosdaError(f"{data.folder} has too few patients to hold some out. Add scans, or check --patients.")
     in_order = sorted(everyone, key=lambda patient: hashlib.sha256(patient.encode()).digest())
     tested = set(in_order[: max(1, round(TEST_SHARE * len(everyone)))])
     test = [pair for pair in data.training if _patient(pair, patients) in tested]
     return replace(data, training=[pair for pair in data.training if pair not in test], test=test)
+
+
+def leak_problems(source: Dataset, target: Dataset) -> list[str]:
+    """A source that is pretrained on a test scan has seen its label."""
+    scans = [scan for scan, _ in source.training if scan.is_file()]
+    seen = [case_id(p) for p in target.test if p[0].is_file() and any(filecmp.cmp(p[0], s, False) for s in scans)]
+    advice = "Pretrain on other scans, or give the data set a test split of its own."
+    return [f"{source.folder} holds {len(seen)} of the test scans, such as {seen[0]}. {advice}"] if seen else []
 
 
 def split_problems(data: Dataset, patients: str | None) -> list[str]:

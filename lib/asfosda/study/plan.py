@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from asfosda.study import data as checks
 from asfosda.study.methods import Arm, chosen_arms
 from asfosda.study.options import StudyOptions
 from asfosda.study.presets import readers
+from asfosda.training.duration import MOST_CORES
 from asfosda.volumes.dataset import Dataset
 
 NETWORK_NAMES = {"DynUNet": "unet", "SwinUNETR": "swin_unetr"}
@@ -39,7 +41,11 @@ class Plan:
 
 
 def make_plan(source_folder: Path, target_folder: Path, out: Path, options: StudyOptions) -> Plan:
-    find_hardware(options.device)
+    hardware = find_hardware(options.device)
+    if out.is_file():
+        raise AsfosdaError(f"{out} is a file. Give a folder for --out.")
+    if source_folder.name == "-" and not options.source:
+        raise AsfosdaError("With - for the source data set, give a model with --source.")
     if options.source and (options.network or options.source_labels):
         raise AsfosdaError("A source model has its own network and classes. Leave out --network and --source-labels.")
     read_source, read_target = readers(options.preset)
@@ -56,7 +62,8 @@ def make_plan(source_folder: Path, target_folder: Path, out: Path, options: Stud
         known = parse_classes(options.source_labels or source.classes)
         problems += [f"{source.folder} has no class {name!r}." for name in without(known, source.classes)]
         found, origin = checks.file_problems(source, source.training, among(source.classes, known))
-        problems += found
+        problems += found + checks.leak_problems(source, target)
+        known = among(known, source.classes)
     else:
         model = import_source(options.source)  # type: ignore[arg-type]
         name, known, channels = model.card.network.name, model.card.classes, model.card.inputs
@@ -71,7 +78,12 @@ def make_plan(source_folder: Path, target_folder: Path, out: Path, options: Stud
     found, content = checks.file_problems(target, target.training + target.test)
     if problems := problems + found:
         raise ProblemsError("The study cannot run", problems)
-    parts = (origin, known, options.mapping, content, target.classes, pool, options.steps, options.planning)
+    if any(arm.strategy and arm.labels == 1 for arm in arms):
+        print("Warning: a budget of 1 label is the seed case alone, so nothing is picked.", file=sys.stderr)
+    # A network is planned for the kind of device, and steps also for the cores.
+    origin = f"{origin} on a GPU" if source and hardware.is_gpu else origin
+    steps = options.steps or ("GPU" if hardware.is_gpu else f"{min(hardware.cores, MOST_CORES)} cores")
+    parts = (origin, known, options.mapping, content, target.classes, pool, steps, options.planning)
     return Plan(
         options, source, target, out, networks, arms, hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
     )

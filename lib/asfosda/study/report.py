@@ -10,8 +10,8 @@ from typing import Any
 
 import jinja2
 
+from asfosda.query.discrepancy import group_size
 from asfosda.store import files
-from asfosda.store.settings import count_of
 from asfosda.study import figures
 from asfosda.study.methods import (
     ALL_LABELS,
@@ -116,7 +116,7 @@ def _figure_3(plan: Plan, results: Sequence[Result]) -> dict[str, str]:
         _grouped([r for r in results if (r.method, r.labels) == (PAPER, plan.budget)], "candidates")
     )
     if len(dice) > 1:
-        points = [(100 * count_of(k, pool) / pool, value) for (k,), value in dice.items()]
+        points = [(100 * group_size(pool - 1, plan.budget, k) / pool, value) for (k,), value in dice.items()]
         pictures["Dice against K"] = figures.curves({PAPER: points}, "K, % of the pool")
     names = [arm.method for arm in (*OTHER_MEASURES, *TABLE_2[:3])]
     dice = _on_shared_seeds(_grouped([r for r in usual if r.method in names and r.labels == plan.budget], "method"))

@@ -1,5 +1,6 @@
 """One file for each run, in `results`. Copy those of other machines there, and the report takes them in."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ class Result(BaseModel):
     steps: int
     seconds: float
     scoring_seconds: float
+    start: str
+    """The SHA-256 of the seed's warm-up model."""
     model: str
     """The SHA-256 of the model that was tested."""
     test: dict[str, Any]
@@ -35,7 +38,7 @@ class Result(BaseModel):
         groups = {"": "all", "_known": "known", "_new": "new"}
         figures = {f"{m}{end}": self.test[group][m] for m in ("dice", "hd95") for end, group in groups.items()}
         by_class = {name: means["dice"] for name, means in self.test["classes"].items()}
-        own = self.model_dump(exclude={"test", "slices", "setup", "pool", "model"})
+        own = self.model_dump(exclude={"test", "slices", "setup", "pool", "start", "model"})
         return {key: own.pop(key) for key in ("network", "method", "seed")} | figures | own | {"class_dice": by_class}
 
 
@@ -65,6 +68,16 @@ def load_all(plan: Plan) -> list[Result]:
         if setups.setdefault(result.network, result.setup) != result.setup:
             raise AsfosdaError(
                 f"{file} was made with other data, another source or other steps, so it cannot be compared. "
-                "Give the same options as then, or another folder for --out."
+                "Give the same --source-labels, --mapping, --validation and --steps as then, or another --out."
             )
+    for result in found.values():
+        refuse_other_start(found.values(), result.network, result.seed, result.start)
     return list(found.values())
+
+
+def refuse_other_start(results: Iterable[Result], network: str, seed: int, start: str) -> None:
+    if any(one.start != start for one in results if (one.network, one.seed) == (network, seed)):
+        raise AsfosdaError(
+            f"The runs of seed {seed} would not share one warm-up, because it was made again and came out otherwise. "
+            "Restore the folder `work`, or remove that seed's files from `results`."
+        )

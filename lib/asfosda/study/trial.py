@@ -43,7 +43,9 @@ class Trial:
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / f"{arm.name}.lock"):
             if not file.exists():
-                outcome = self._adapt(arm) if arm.training else self._test_source()
+                start = self._begin().versions()[1]["sha256"]
+                results.refuse_other_start(results.load_all(self.plan), self.network, self.seed, start)
+                outcome = (self._adapt(arm) if arm.training else self._test_source()) | {"start": start}
                 results.store(file, self.plan, self.network, self.seed, arm, outcome)
             shutil.rmtree(self.folder / arm.name, ignore_errors=True)
 
@@ -83,10 +85,16 @@ class Trial:
             if not campaign.status()["labeled"]:
                 annotate(campaign, plan.target, campaign.next()[0].id)
             campaign.warm_up()
+            if not options.steps:  # A campaign plans them from its labelled scans, which differ between methods.
+                Campaign.init(studies, steps=retraining.planned_steps(campaign.workspace))
             return {}
 
         self._once("begin", begin)
-        return Campaign.open(self.folder / "paper")
+        return self._open("paper")
+
+    def _open(self, name: str) -> Campaign:
+        link_scans(self.plan.target.training, self.plan.target.channels, self.folder / name)  # The data may have moved.
+        return Campaign.open(self.folder / name)
 
     def _share_cache(self, campaign: Campaign) -> Campaign:
         cache = self.folder.parent / "cache"
@@ -109,7 +117,7 @@ class Trial:
             return campaign, 0.0
         if arm.recipe != "paper":
             self._once(f"{arm.recipe}-copy", partial(self._copy_for_recipe, campaign, arm.recipe))
-            campaign = Campaign.open(self.folder / arm.recipe)
+            campaign = self._open(arm.recipe)
         record = self._once(f"{arm.recipe}-scores", campaign.score)
         if arm.strategy in BASELINES:
 
