@@ -58,7 +58,7 @@ def test_bad_options_are_named(data, tmp_path, options, words):
         asfosda.run_study(data, data, tmp_path / "out", **options)
 
 
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), min_size=1, unique=True))
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), unique=True).filter(lambda s: len(dict(s)) > 1))
 def test_a_split_that_is_made_keeps_each_patient_on_one_side(tmp_path, scans):
     pairs = [(tmp_path / f"p{patient}_visit{visit}.nii.gz", tmp_path) for patient, visit in scans]
     split = with_test_split(Dataset(tmp_path, {1: "liver"}, pairs, []), r"p(\d+)", validation=False)

@@ -89,7 +89,9 @@ def test_fsm_inverts_noise_towards_the_sources_statistics(source):
 
 def test_fsm_swaps_low_frequencies_and_keeps_the_rest():
     stripes = torch.tensor([1.0, -1.0]).repeat(16).expand(1, 1, 4, 32, 32)
-    torch.testing.assert_close(fsm.with_style(stripes + 1, 5 * stripes + 3), stripes + 3, atol=1e-4, rtol=0)
+    gain = fsm.style_gain(stripes + 1, 5 * stripes + 3)
+    torch.testing.assert_close(fsm.with_style(stripes + 1, gain), stripes + 3, atol=1e-4, rtol=0)
+    torch.testing.assert_close(fsm.with_style(2 * stripes + 2, gain), 2 * stripes + 6, atol=1e-4, rtol=0)
 
 
 def test_fsm_trusts_a_compact_organ_more_than_a_scattered_one():

@@ -60,7 +60,8 @@ OUR_PARTS = (
     Arm("our_supervised", DEFAULT, "strong", recipe="default"),
 )
 """Recipe `default` with the paper's training, with random picks, and without self-training."""
-METHODS = {arm.method: arm for arm in (*TABLE_1, *TABLE_2, *OTHER_MEASURES, *OUR_PARTS)}
+WARMUP_ONLY = Arm("warmup_only", training=None)
+METHODS = {arm.method: arm for arm in (*TABLE_1, WARMUP_ONLY, *TABLE_2, *OTHER_MEASURES, *OUR_PARTS)}
 
 
 def chosen_arms(options: StudyOptions, pool: int) -> list[Arm]:

@@ -45,7 +45,7 @@ class Trial:
             if not file.exists():
                 start = self._begin().versions()[1]["sha256"]
                 results.refuse_other_start(results.load_all(self.plan), self.network, self.seed, start)
-                outcome = (self._adapt(arm) if arm.training else self._test_source()) | {"start": start}
+                outcome = (self._adapt(arm) if arm.training else self._test_untrained(arm)) | {"start": start}
                 results.store(file, self.plan, self.network, self.seed, arm, outcome)
             shutil.rmtree(self.folder / arm.name, ignore_errors=True)
 
@@ -165,8 +165,11 @@ class Trial:
         count = (arm.labels - 1) * (CANDIDATES_PER_PICK if arm.training == "ugtst" else 1)
         return {"cases": [pick.id for pick in campaign.next(count, strategy=arm.strategy)] if count else []}  # type: ignore[arg-type]
 
-    def _test_source(self) -> dict[str, Any]:
-        campaign = self._copy(self._begin(), "source_only-0")
-        campaign.roll_back(0)
-        cost = {"seconds": 0.0, "scoring_seconds": 0.0, "steps": 0, "warmup_steps": 0}
-        return cost | {"picked": [], "model": campaign.versions()[0]["sha256"]} | test(campaign, self.plan)
+    def _test_untrained(self, arm: Arm) -> dict[str, Any]:
+        """With no label, version 0, which is the source. With the seed case, version 1, which is the warm-up."""
+        campaign = self._copy(self._begin(), arm.name)
+        version = campaign.versions()[arm.labels]
+        if not version["served"]:
+            campaign.roll_back(arm.labels)
+        cost = {"seconds": 0.0, "scoring_seconds": 0.0, "steps": 0, "warmup_steps": version["steps"] or 0}
+        return cost | {"picked": list(version["labels"]), "model": version["sha256"]} | test(campaign, self.plan)

@@ -25,6 +25,7 @@ INVERSION_RATE = 0.1
 INVERTED_BATCHES = 2
 CONTENT, DISTILLATION, CONTRAST = 0.5, 0.1, 0.01
 LOW_FREQUENCIES = 0.05
+AXES = (2, 3, 4)
 TEMPERATURE = 0.1
 CONTRASTED_CELLS = 512
 
@@ -46,13 +47,18 @@ def inverted(step: Step, images: Tensor, steps: int) -> Tensor:
     return noise.detach()
 
 
-def with_style(images: Tensor, styles: Tensor) -> Tensor:
-    """`images` with their own phases, and the low-frequency amplitudes of `styles`."""
-    axes = (2, 3, 4)
-    own, other = torch.fft.fftn(images, dim=axes), torch.fft.fftn(styles, dim=axes)
+def style_gain(images: Tensor, styled: Tensor) -> Tensor:
+    """By frequency, the factor that gives `images` the low-frequency amplitudes of `styled`, over the whole batch.
+
+    For one image this is the paper's swap. Amplitudes themselves hold anatomy, so they would not carry to another.
+    """
+    own, other = (torch.fft.fftn(batch, dim=AXES).abs().sum(dim=0) for batch in (images, styled))
     x, y, z = (torch.fft.fftfreq(size, device=images.device).abs() <= LOW_FREQUENCIES for size in images.shape[2:])
-    amplitude = torch.where(x[:, None, None] & y[:, None] & z, other.abs(), own.abs())
-    return torch.fft.ifftn(torch.polar(amplitude, own.angle()), dim=axes).real
+    return torch.where(x[:, None, None] & y[:, None] & z, other / own.clamp(min=1e-6), 1.0)
+
+
+def with_style(images: Tensor, gain: Tensor) -> Tensor:
+    return torch.fft.ifftn(torch.fft.fftn(images, dim=AXES) * gain, dim=AXES).real
 
 
 def compactness(masks: Tensor, slice_axis: int) -> Tensor:
@@ -68,12 +74,11 @@ class Consistency:
     """The frozen first model labels a source-like version of each patch, and the student follows it on the original."""
 
     examples: Sequence[Example]
-    styles: Tensor
+    gain: Tensor
 
     def __call__(self, step: Step) -> Tensor:
         images = step.patches(step.draw(self.examples))[0]
-        styles = self.styles[step.rng.integers(len(self.styles), size=len(images))].to(images.device)
-        taught, their_features = step.teach(with_style(images, styles))
+        taught, their_features = step.teach(with_style(images, self.gain.to(images.device)))
         logits, features = step.logits_and_features(images)
         masks = torch.zeros_like(taught).scatter_(1, taught.max(dim=1, keepdim=True).indices, 1.0)[:, 1:]
         p, weights = logits.softmax(dim=1)[:, 1:], compactness(masks, step.model.card.preprocessing.slice_axis)
@@ -98,7 +103,8 @@ def adapt(model: Model, _labeled: Sequence[Example], pool: Mapping[str, Image], 
         training_dtype(model.device),
         np.random.default_rng(run.seed),
     )
-    batches = (step.patches(step.draw(examples))[0] for _ in track(range(INVERTED_BATCHES), "Style mining"))
-    styles = torch.cat([inverted(step, images, min(steps, INVERSION_STEPS)) for images in batches]).cpu()
-    run.fit(model, Stage("FSM", Consistency(examples, styles), steps, teacher_decay=1.0), done=0, total=steps)
+    batches = [step.patches(step.draw(examples))[0] for _ in range(INVERTED_BATCHES)]
+    styled = [inverted(step, images, min(steps, INVERSION_STEPS)) for images in track(batches, "Style mining")]
+    gain = style_gain(torch.cat(batches), torch.cat(styled)).cpu()
+    run.fit(model, Stage("FSM", Consistency(examples, gain), steps, teacher_decay=1.0), done=0, total=steps)
     return len(examples)
