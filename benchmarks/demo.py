@@ -41,7 +41,8 @@ def run(out: Path) -> None:
     rows.append(("mean", "all", before["all"]["dice"], after["all"]["dice"]))
     print("", *table(("class", "group", "Dice before", "Dice after"), rows), sep="\n")
     draw_overlay(out, list(after["cases"])[:3])
-    print(f"\nThe picture is {out / 'overlay.png'}. To open this campaign in 3D Slicer: asfosda serve {studies}")
+    print(f"\nThe picture is {out / 'overlay.png'}. To go on with this campaign: .venv/bin/asfosda serve {studies}")
+    print("Then open http://127.0.0.1:8000/asfosda/, or connect 3D Slicer to http://127.0.0.1:8000.")
 
 
 def draw_overlay(out: Path, cases: list[str]) -> None:

@@ -53,7 +53,7 @@ def test_the_whole_loop(studies, source, truth, tmp_path):
 
         for strategy in ("asfosda", "random"):
             pick = client.next_sample(strategy, {})
-            assert f"stands for {pick['represents']:.0f} of" in pick["reason"]
+            assert f"stand-in for {pick['represents']:.0f} of" in pick["reason"]
             client.save_label(pick["id"], str(truth(pick["id"])), params=dict(SLICER_INFO))
         client.train_start("asfosda", info["trainers"]["asfosda"]["config"] | {"steps": "160"})
         stats = wait_for(lambda: (s := client.info()["train_stats"]["asfosda"])["total_epochs"] == 160 and s)

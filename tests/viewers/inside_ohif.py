@@ -48,6 +48,12 @@ def export(page):
     page.get_by_role("button", name="Save").click()
 
 
+def delete_last_segment(page):
+    page.locator("[data-cy=data-row]").last.hover()
+    page.locator("[aria-haspopup=menu]:visible").last.click()
+    page.get_by_role("menuitem", name="Delete").click()
+
+
 def test_next_sample_segment_store_train_and_serve(pacs, add_series, source, page, screenshot, tmp_path):
     cases = [add_series(number) for number in range(3)]
     cases += [add_series(number + 3, StudyInstanceUID=f"1.2.3.{number + 1}", SeriesNumber=1) for number in range(3)]
@@ -84,9 +90,7 @@ def test_next_sample_segment_store_train_and_serve(pacs, add_series, source, pag
         export(page)
         expect(page.get_by_text("a segment called 'Segment 5'")).to_be_visible()
         assert server.get("/asfosda/status")["labeled"] == []
-        page.locator("[data-cy=data-row]").last.hover()
-        page.locator("[aria-haspopup=menu]:visible").last.click()
-        page.get_by_role("menuitem", name="Delete").click()
+        delete_last_segment(page)
 
         page.get_by_text("kidney", exact=True).click()
         page.click("[data-cy=Brush]")
@@ -105,6 +109,9 @@ def test_next_sample_segment_store_train_and_serve(pacs, add_series, source, pag
         with page.expect_download() as download:
             choose(page, "Download DICOM SEG")
         download.value.save_as(tmp_path / "label.dcm")
+        delete_last_segment(page)
+        export(page)
+        expect(page.get_by_text("It says nothing about aorta.")).to_be_visible()
         server.http.delete("/datastore/label", params={"id": case, "tag": "final"}).raise_for_status()
         page.goto(f"{server.url}/ohif/")
         page.get_by_text("Upload", exact=True).click()

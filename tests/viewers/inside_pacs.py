@@ -13,8 +13,10 @@ import pytest
 import SimpleITK
 
 from asfosda import AsfosdaError, Campaign
+from asfosda.campaign.cases import scan_path
 from asfosda.campaign.labeling import stored_label
 from asfosda.campaign.pacs import client, cohort
+from asfosda.campaign.pacs.exchange import submit_seg
 from asfosda.cli import main
 from asfosda.volumes.grid import place
 from asfosda.volumes.reading import read_volume
@@ -152,6 +154,16 @@ def test_a_foreign_seg_counts_only_if_its_classes_match(pacs, add_series, start,
     foreign_seg(pacs, matching, corrected, CLASSES, "1.2.5.5", days=-0.4)
     assert campaign.sync() == {"fetched": 0, "taken": 1, "sent": 0}
     assert_label(campaign, matching, corrected)
+
+    # Neither an old SEG from the archive nor fetching the series again undoes it.
+    foreign_seg(pacs, matching, truth_of(matching), CLASSES, "1.2.5.6", days=-400)
+    assert campaign.sync()["taken"] == 0
+    scan_path(campaign.workspace, matching).unlink()
+    assert [campaign.sync() for _ in range(2)] == [{"fetched": n, "taken": 0, "sent": 0} for n in (1, 0)]
+    assert_label(campaign, matching, corrected)
+    (model_output,) = (seg for seg in pacs.segs() if seg.SeriesInstanceUID == "1.2.5.4")
+    with pytest.raises(AsfosdaError, match="a model's own output"):
+        submit_seg(campaign.workspace, model_output, "OHIF")
 
 
 def test_no_label_is_lost_to_a_pacs_that_is_read_only_silent_or_gone(pacs, add_series, start, truth_of, monkeypatch):

@@ -15,6 +15,7 @@ import SimpleITK
 
 import asfosda
 from asfosda import AsfosdaError, Campaign
+from asfosda.campaign.labeling import stored_label
 from asfosda.volumes.grid import itk_affine, place
 from asfosda.volumes.labels import read_label
 from asfosda.volumes.masks import write_mask
@@ -211,3 +212,11 @@ class TestFilesFromOtherTools:
         read = read_label(label, read_grid(scan), ["liver", "spleen"], drop_others=True)
         assert (read.names[1], read.names[5]) == ("spleen", "liver")
         np.testing.assert_array_equal(read.array, (voxels(label) == 5) + 2 * (voxels(label) == 1))
+
+
+def test_a_label_of_a_tilted_series_is_stored_where_the_series_lies(tmp_path):
+    save_dicom(save(tmp_path / "tilted.nii", ARRAY.astype(np.int16), TILTED), tmp_path / "studies" / "a")
+    campaign, label = Campaign.init(tmp_path / "studies", source="none", labels="liver"), (ARRAY > 0).astype(np.uint8)
+    campaign.submit("a", save(tmp_path / "label.nii", label, TILTED))
+    np.testing.assert_array_equal(stored_label(campaign.workspace, "a")[1].array, label)
+    np.testing.assert_allclose(read_volume(tmp_path / "studies/labels/final/a.nii.gz").affine, TILTED, atol=1e-3)

@@ -67,6 +67,7 @@ class Overview:
             "test case": row["test"],
             "skipped": row["place"] < 0,
         }
+        queued = "SELECT reason FROM queue JOIN pool ON id = case_id WHERE strategy = ? AND id = ?"
         index = self._place.get(case_id)
         return {
             "id": case_id,
@@ -76,7 +77,8 @@ class Overview:
             "reason": row["problem"]
             or row["excluded"]
             or reason
-            or (self._db.value(offered, case_id) or {}).get("reason"),
+            or (self._db.value(offered, case_id) or {}).get("reason")
+            or self._db.value(queued, DEFAULT, case_id),
             "scores": self._pool.uncertainties(index) if self._pool and index is not None else {},
             "silent": [name for name in self._workspace.settings.labels if name not in row["complete"]]
             if row["labeled"]

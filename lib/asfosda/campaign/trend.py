@@ -55,7 +55,7 @@ def payoff(workspace: Workspace) -> dict[str, Any]:
     on_test = len(points_of(tested)) >= max(1, min(2, len(points_of(later))))
     points = points_of(tested if on_test else later)
     if len(points) < 2:
-        advice = "It shows once two models have been measured: label a few test cases, or train again after new labels."
+        advice = "Two adapted models must be measured first: label a few test cases, or train again after new labels."
         return {"pays": None, "points": points, "text": f"Too early to tell. {advice}"}
     before, after = points[-2:]
     pays = (after["dice"] - before["dice"]) / (after["labels"] - before["labels"]) >= WORTH_A_LABEL

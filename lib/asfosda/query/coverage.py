@@ -56,8 +56,8 @@ def by_coverage(pool: Pool) -> list[Pick]:
         served = distances[index] < nearest
         figures = {"represents": round(served.sum() * len(pool.ids) / free), "doubt_share": weights[served].sum()}
         reason = (
-            f"It stands for {figures['represents']} of the unlabelled cases better than any label or earlier pick. "
-            f"They hold {figures['doubt_share']:.0%} of the model's doubt."
+            f"The best stand-in for {figures['represents']} of the unlabelled cases, "
+            f"with {figures['doubt_share']:.0%} of the model's doubt."
             if served.any()
             else "The model cannot tell it from a case that is labelled or picked, and nothing else is left."
         )

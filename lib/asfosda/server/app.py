@@ -73,6 +73,7 @@ class AsfosdaApp(MONAILabelApp):
         log.setFormatter(logging.Formatter("[%(asctime)s] [%(levelname)s] %(message)s"))
         logging.getLogger("asfosda").addHandler(log)
         logger.info(describe_classes(class_groups(workspace)))
+        logger.info("The campaign page is at /asfosda/ on this server.")
         status = self.campaign.status()
         for problem in (*status["warnings"], *status["problems"]):
             logger.warning(problem)

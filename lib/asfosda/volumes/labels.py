@@ -83,6 +83,8 @@ def read_label(
     array = _segments_on(own_grid.holding(merged), grid) if segments else place(own_grid.holding(merged), grid)
     if array is None and grid.placement:  # A tool that reads the scan's other form.
         array = place(own_grid.holding(merged), Grid(grid.shape, grid.placement.other_affine))
+    if array is None and own_grid.placement:  # A file whose sform has a gantry tilt, which its qform cannot.
+        array = place(Volume(merged, own_grid.placement.other_affine), grid)
     if array is None:
         raise AsfosdaError(
             f"{name} is on another grid than its scan: it has {own_grid}, and the scan has {grid}. "

@@ -34,6 +34,8 @@ def write_mask(path: Path, mask: Volume, classes: Sequence[str], **notes: Any) -
     else:
         image.header.set_sform(mask.affine, code="scanner")
         image.header.set_qform(mask.affine, code="scanner")
+        if not np.allclose(image.header.get_qform(), mask.affine, atol=1e-3):
+            image.header["qform_code"] = 0  # It cannot hold a gantry tilt, and ITK would prefer it.
         image.header.set_xyzt_units("mm")
     document = {"asfosda": FORMAT_VERSION, "classes": list(classes), **notes}
     image.header.extensions.append(Nifti1Extension("comment", json.dumps(document).encode()))

@@ -22,6 +22,7 @@ from asfosda.volumes.masks import write_mask
 from asfosda.volumes.reading import read_grid
 
 LAST_LOOK = "pacs_last_look"
+ZONES_APART = 26 * 3600
 
 
 def source_images(pacs: Pacs, series: sqlite3.Row) -> list[Dataset]:
@@ -53,6 +54,7 @@ def submit_seg(workspace: Workspace, seg: Dataset, who: str) -> dict[str, Any]:
     case_id, classes = segs.referenced_series(seg), workspace.settings.labels
     if case_id is None or not series_of(workspace, case_id):
         raise NotFoundError("That is not a SEG of a series in this campaign.")
+    _refuse_automatic(seg)
     grid = read_grid(scan_path(workspace, case_id))
     label = grid.holding(segs.read_seg(seg, grid, classes))
     with workspace.scratch(".nii") as file:
@@ -80,16 +82,22 @@ def take_labels(workspace: Workspace, case_id: str, found: Sequence[Dataset]) ->
     return taken
 
 
+def _refuse_automatic(seg: Dataset) -> None:
+    if segs.is_automatic(seg):
+        raise AsfosdaError("The SEG is marked as a model's own output.")
+
+
 def _refuse_foreign(workspace: Workspace, seg: Dataset) -> None:
     classes = workspace.settings.labels
-    if segs.is_automatic(seg):
-        raise AsfosdaError("It is marked as a model's own output.")
+    _refuse_automatic(seg)
     if not segs.is_ours(seg) and (lacking := without(classes, segs.segment_names(seg))):
         raise AsfosdaError(f"It has no segment called {lacking[0]!r}, and the classes are {numbered(classes)}.")
 
 
 def _is_later(workspace: Workspace, seg: Dataset, case_id: str) -> bool:
-    """Another tool's clock may be in any zone, but its SEG arrived after the last look that did not find it."""
-    label = label_row(workspace, case_id, FINAL)
+    """Another tool's clock may be in any zone. Within that much, its SEG dates from the last look that missed it."""
+    label, made = label_row(workspace, case_id, FINAL), segs.made_at(seg)
     arrived = 0.0 if segs.is_ours(seg) else workspace.db.get(LAST_LOOK) or 0.0
-    return label is None or max(segs.made_at(seg), arrived) > _saved_at(label) + 1e-3
+    if not made or arrived - made < ZONES_APART:
+        made = max(made, arrived)
+    return label is None or made > _saved_at(label) + 1e-3

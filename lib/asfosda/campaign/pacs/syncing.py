@@ -120,7 +120,7 @@ class _Pass:
             )
 
     def _to_fetch(self) -> list[sqlite3.Row]:
-        """In the seeded order, so that the seed case comes first. A series whose SEG is unread has to wait for it."""
+        """In the seeded order, so that the seed case comes first."""
         seed, rows = self.workspace.settings.seed, self.db.rows("SELECT * FROM series")
         wanted = [
             row
@@ -139,7 +139,7 @@ class _Pass:
                     if segs:
                         cases.sync_scans(self.workspace)
                         self.counts["taken"] += exchange.take_labels(self.workspace, series["uid"], segs)
-                    else:  # It may have joined the cohort after its SEGs were passed over.
+                    elif series["path"] is None:  # It may have joined the cohort after its SEGs were passed over.
                         self.db.run("DELETE FROM segs WHERE case_id = ? AND digest IS NULL", series["uid"])
                     self.db.run(record, series["instances"], path.name, None, series["uid"])
             self.counts["fetched"] += 1

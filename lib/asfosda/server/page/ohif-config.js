@@ -11,11 +11,17 @@ window.config.extensions.push({
     const command = commandsManager.getCommand("storeSegmentation", "SEGMENTATION");
     if (!command || command.bundled) return;
     const show = (notice) => servicesManager.services.uiNotificationService.show({ duration: 15000, ...notice });
+    const verdict = async (seg) => {
+      const status = await fetch("/asfosda/status").then((reply) => reply.json()).catch(() => ({}));
+      const unfinished = status.partial?.[[seg.ReferencedSeriesSequence].flat()[0]?.SeriesInstanceUID];
+      if (unfinished) return { type: "warning", message: `It says nothing about ${unfinished.join(", ")}.` };
+      return { type: "success", message: "Go on with Next Sample." };
+    };
     command.bundled = command.commandFn;
     command.commandFn = async (options) => {
       try {
         const stored = await command.bundled({ dataSource: window.extensionManager.getActiveDataSource()[0], ...options });
-        if (stored) show({ type: "success", title: "The label is saved", message: "Go on with Next Sample." });
+        if (stored) show({ title: "The label is saved", ...(await verdict(stored)) });
         return stored;
       } catch (error) {
         const reason = /^\{"detail"/.test(error.response) ? JSON.parse(error.response).detail : error.message;

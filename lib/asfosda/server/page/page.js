@@ -64,6 +64,7 @@ schedule?.addEventListener("submit", (event) => {
 });
 
 document.getElementById("slice")?.addEventListener("input", ({ target }) => {
+  document.querySelector("output").value = Number(target.value) + 1;
   for (const image of document.querySelectorAll(".slices img")) {
     const address = new URL(image.src);
     address.searchParams.set("index", target.value);

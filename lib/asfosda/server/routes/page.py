@@ -23,7 +23,7 @@ TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("asfosda.server", "page"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 TEMPLATES.globals |= {"class_colour": class_colour, "mean_of": mean_of}
-POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 PRIVATE = {"Cache-Control": "no-store", "Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff"}
 
 
