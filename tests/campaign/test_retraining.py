@@ -5,7 +5,7 @@ import pytest
 
 import asfosda
 from asfosda import AsfosdaError, Campaign
-from asfosda.campaign import duties, retraining
+from asfosda.campaign import duties, retraining, versions
 from asfosda.campaign.runs import Progress, only_run
 from asfosda.errors import BusyError
 from asfosda.training import fitting, optimisers
@@ -158,3 +158,13 @@ def test_roll_back_and_the_limit_on_versions(warm):
     for version, message in ((None, "no version before 0"), (2, "was deleted"), (9, "no model version 9")):
         with pytest.raises(AsfosdaError, match=message):
             warm.roll_back(version)
+
+
+@pytest.mark.parametrize(("dice", "pays"), [([70.0], None), ([70.0, 70.3], False), ([70.0, 70.5], True)])
+def test_labels_pay_while_each_brings_a_fifth_of_a_point(warm, dice, pays):
+    warmup = versions.get_version(warm.workspace, 1).model_dump(mode="json")
+    for index, value in enumerate(dice):
+        labels = {str(case): "" for case in range(2 * index + 3)}
+        record = {"version": index + 2, "kind": "trained", "labels": labels, "test_dice": {"liver": value}}
+        warm.workspace.db.put("versions", version=index + 2, record=warmup | record)
+    assert warm.status()["payoff"]["pays"] is pays

@@ -14,7 +14,8 @@ campaign = Campaign.open(studies)
 with Server(studies) as server:
     remote = httpx.Client(base_url=server.url, transport=httpx.HTTPTransport(local_address="192.0.2.7"))
     assert server.http.get("/info/").status_code == 200
-    for path in ("/info/", "/datastore/image?image=target_000", "/ohif/", "/", "/key/asf_guess/info/"):
+    pages = ("/asfosda/", "/asfosda/case?image=target_000", "/asfosda/slice?image=target_000&index=0", "/ohif/", "/")
+    for path in ("/info/", "/datastore/image?image=target_000", "/key/asf_guess/info/", *pages):
         assert remote.get(path, headers={"Host": "localhost"}).status_code == 401, path
 
     prefix = f"/key/{campaign.grant_access('reader 1')}"

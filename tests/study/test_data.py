@@ -68,10 +68,10 @@ def test_a_split_that_is_made_keeps_each_patient_on_one_side(tmp_path, scans):
     assert len(tested) == max(1, round(0.2 * len(pooled | tested)))
 
 
-def test_validation_never_touches_the_test_split(data, tmp_path):
+def test_validation_never_touches_the_test_split(data, source, tmp_path):
     for label in (data / "labelsTs").iterdir():
         label.write_bytes(b"")
-    plan = make_plan(data, data, tmp_path, StudyOptions(validation=True))
+    plan = make_plan(data, data, tmp_path, StudyOptions(source=source, validation=True))
     assert (len(plan.target.training), [scan.parent.name for scan, _ in plan.target.test]) == (6, ["imagesTr"] * 2)
 
 

@@ -79,6 +79,7 @@ def test_every_button(warm, truth, page, screenshot, requested):
         press(page, "Serve")
         wait_for(lambda: warm.status()["model_version"] == 2)
 
+        server.finish("train")
         server.client.train_start("asfosda", {"steps": 100_000})
         page.mouse.move(0, 0)
         expect(page.locator("#training")).to_contain_text("of 100000")

@@ -86,7 +86,7 @@ def cau_and_ceu(views: Iterable[tuple[Tensor, Tensor, Tensor]]) -> tuple[float, 
     """
     rest = iter(views)
     mean_entropy, mean_energy, count = next(rest)
-    squares = torch.zeros_like(mean_energy)
+    count, squares = count.float(), torch.zeros_like(mean_energy)
     for entropy, energy, weight in rest:
         count = count + weight
         share = weight / count

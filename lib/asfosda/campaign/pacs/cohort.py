@@ -44,9 +44,10 @@ def listed_uids(series: str) -> list[str]:
             raise AsfosdaError(f"{series} is not UTF-8 text. Save it as such, with one UID on each line.") from None
         except OSError as error:
             raise NotFoundError(f"The list of series {series} cannot be opened: {error.strerror}.") from None
-    words = [word for word in re.split(r"""[\s,;"']+""", re.sub(r"#[^\r\n]*", "", text)) if word]
-    uids = words[1:] if words and words[0].casefold() == "seriesinstanceuid" else words
-    if wrong := [word for word in uids if not is_uid(word)] if uids else [""]:
+    text = re.sub(r"#[^\r\n]*|series[ _]?instance[ _]?uid", "", text, flags=re.IGNORECASE)
+    if not (uids := [word for word in re.split(r"""[\s,;"']+""", text) if word]):
+        raise AsfosdaError(f"{where} lists no Series Instance UID.")
+    if wrong := [word for word in uids if not is_uid(word)]:
         raise AsfosdaError(f"{where} holds {wrong[0][:80]!r}, which is not a Series Instance UID. List only those.")
     return list(dict.fromkeys(uids))
 
