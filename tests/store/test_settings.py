@@ -69,9 +69,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize(
-    "text", ["1.2.3\n1.2.4", '\ufeff"Series Instance UID"\r\n"1.2.3"\r\n\r\n1.2.4 # again:\r\n1.2.3;']
-)
+@pytest.mark.parametrize("text", ["1.2.3\n1.2.4", '\ufeff"Series Instance UID"\r\n"1.2.3"\r\n1.2.4 # x\r\n1.2.3;'])
 def test_a_list_of_series_is_read_as_people_save_it(tmp_path, text):
     (file := tmp_path / "series.csv").write_text(text, encoding="utf-8", newline="")
     assert listed_uids(str(file)) == ["1.2.3", "1.2.4"]

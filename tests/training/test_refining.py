@@ -84,3 +84,13 @@ def test_the_rounds_share_all_steps_and_each_has_new_pseudo_labels(example, tmp_
     assert sum(stage.steps for stage in stages) == steps
     assert stages[0].objective.groups == [[example]]
     assert len({stage.objective.groups[1][0] for stage in stages[1:]}) == min(steps - 1, refining.ROUNDS)
+
+
+@pytest.mark.parametrize(("labels", "strong"), [(2, True), (3, False)])
+def test_strong_augmentation_is_for_runs_that_could_memorise_their_labels(
+    example, tmp_path, monkeypatch, labels, strong
+):
+    stages = []
+    monkeypatch.setattr(adaptation, "fit", lambda _model, stage, **_: stages.append(stage))
+    refining.supervised(Model.untrained(tiny_card()), [example] * labels, {}, 50, adaptation.Run(0, tmp_path))
+    assert [stage.objective.strong for stage in stages] == [strong]

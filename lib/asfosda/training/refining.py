@@ -15,26 +15,29 @@ from asfosda.training.examples import Example, Image
 from asfosda.training.fitting import Stage
 from asfosda.training.optimisers import muon
 from asfosda.training.pseudo import pseudo_labels
-from asfosda.training.step import Supervised
+from asfosda.training.step import BATCH_SIZE, Supervised
 
 ROUNDS = 2
 SUPERVISED_SHARE = 0.5
 WARM_STEPS = 20
 BALANCE = 0.3
 ONE_PIECE = 0.9
+PATCHES_TO_MEMORISE = 50
+"""A run that draws fewer from each label does not overfit, and strong augmentation only slows it."""
 
 
 def adapt(model: Model, labeled: Sequence[Example], pool: Mapping[str, Image], steps: int, run: Run) -> int:
     """Each round makes its pseudo-labels anew, with the model as it then is."""
     ends = np.linspace(SUPERVISED_SHARE * steps, steps, ROUNDS + 1) if pool else np.array([steps])
     head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled) if pool else [])
+    strong = steps * BATCH_SIZE >= PATCHES_TO_MEMORISE * len(labeled)
     pseudo: list[Example] = []
     for index, (start, stop) in enumerate(itertools.pairwise(sorted({0, *np.ceil(ends).astype(int).tolist()}))):
         name = f"Self-training, round {index}" if index else "Supervised"
         if index:
             run.report("Pseudo-labels", start, steps)
             pseudo = pseudo_labels(model, pool.values(), run.folder, labeler)
-        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong=True, balance=BALANCE)
+        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong, BALANCE)
         stage = Stage(
             name, objective, stop - start, head_rate, optimisers=muon, part_of=(start, steps), warm_steps=WARM_STEPS
         )
