@@ -19,10 +19,10 @@ from scipy import ndimage
 from asfosda.cli.output import table
 from asfosda.models.hardware import find_hardware
 from asfosda.models.importers import import_source
-from asfosda.models.model import load_model, save_model
-from asfosda.training.fitting import Stage, fit
+from asfosda.models.model import Model, load_model, save_model
+from asfosda.training import refining
+from asfosda.training.adaptation import Run
 from asfosda.training.pretraining import pretrain, read_examples
-from asfosda.training.step import Supervised
 from asfosda.volumes.dataset import read_dataset
 from asfosda.volumes.metrics import dice
 from asfosda.volumes.phantoms import write_phantoms
@@ -51,14 +51,20 @@ class Inputs:
     def model(self, network: str) -> Path:
         """Trained on first use, and kept in `work`."""
         file = self.work / f"{self.dataset.name}-{network}-{self.steps}.safetensors"
-        if not file.exists() and network == "imported":
-            self._import_and_train(file)
-        elif not file.exists():
-            pretrain(self.dataset, file, network=network, steps=self.steps)
+        if not file.exists():
+            if network == "imported":
+                model = self._imported()
+            else:
+                model = load_model(pretrain(self.dataset, self.scratch / "planned", network=network, steps=1))
+            # Recipe `default` learns small organs in far fewer steps than `pretrain` does.
+            examples = read_examples(read_dataset(self.dataset), model.card, folder := self.scratch / file.stem)
+            refining.supervised(model.to(find_hardware().device), examples, {}, self.steps, Run(0, folder))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            save_model(model, file)
         return file
 
-    def _import_and_train(self, file: Path) -> None:
-        """The U-Net's shape with instance norm, imported as a bundle with MONAI's transforms, and then trained."""
+    def _imported(self) -> Model:
+        """The U-Net's shape with instance norm, imported as a bundle with MONAI's transforms."""
         own = load_model(self.model("unet")).card
         shape: dict[str, Any] = own.network.arguments | {
             "norm_name": "instance",
@@ -73,11 +79,7 @@ class Inputs:
                 key: value for key, value in (("axcodes", own.preprocessing.axes), ("nonzero", False)) if key in step
             }
         torch.manual_seed(0)
-        model = import_source(write_bundle(self.scratch / "bundle", config, DynUNet(**shape).state_dict(), own.classes))
-        examples = read_examples(read_dataset(self.dataset), model.card, self.scratch)
-        fit(model.to(find_hardware().device), Stage("Training", Supervised([examples]), self.steps), seed=0)
-        model.card = model.card.model_copy(update={"adapted": True})
-        save_model(model, file)
+        return import_source(write_bundle(self.scratch / "bundle", config, DynUNet(**shape).state_dict(), own.classes))
 
     def truth(self, scan: Path) -> Path | None:
         label = scan.parent.with_name(scan.parent.name.replace("images", "labels")) / scan.name
