@@ -33,7 +33,7 @@ def prepare(scene: Scene, source: Path) -> None:
     campaign.warm_up()
     db, rng = campaign.workspace.db, np.random.default_rng(0)
     with db.transaction():
-        for case in scene.cases[1:]:
+        for case in scene.cases:
             organs = rng.random((len(CLASSES), 2)) * (1000, 0.2)
             store(campaign.workspace, 1, case, Score(rng.random(), rng.random(), rng.random(EMBEDDING_SIZE), organs))
     campaign.score()

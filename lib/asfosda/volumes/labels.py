@@ -44,7 +44,8 @@ def by_position(names: Sequence[str]) -> dict[int, str]:
 
 def values_present(array: np.ndarray) -> list[int]:
     """The foreground values in a mask."""
-    return np.flatnonzero(np.bincount(array[array > 0])).tolist()
+    flat = array.ravel("K")  # As it lies in memory. Any other order takes ten times as long.
+    return np.flatnonzero(np.bincount(flat[flat > 0])).tolist()
 
 
 def own_names(path: Path, name: str | None = None) -> dict[int, str]:
@@ -75,10 +76,11 @@ def read_label(
     if label_info and not segments:
         names = names_from_label_info(label_info, layers[0], classes)
     named = segments or {0: dict(names or own_names(path, name) or by_position(classes))}
-    merged = np.zeros(own_grid.shape, np.uint8)
+    merged = np.zeros(own_grid.shape, np.uint8, order="F")
     for index, layer in enumerate(layers):
         values = _renumber(layer, named.get(index, {}), classes, drop_others, name)
-        refuse_overlap(merged, values, classes, name)
+        if index:
+            refuse_overlap(merged, values, classes, name)
         np.maximum(merged, values, out=merged)
     array = _segments_on(own_grid.holding(merged), grid) if segments else place(own_grid.holding(merged), grid)
     if array is None and grid.placement:  # A tool that reads the scan's other form.
@@ -121,15 +123,15 @@ def _slicer_segments(path: Path, name: str) -> dict[int, dict[int, str]]:
 
 def _renumber(layer: np.ndarray, names: Names, classes: Sequence[str], drop_others: bool, name: str) -> np.ndarray:
     result = np.zeros(layer.shape, np.uint8, order="F")
-    foreground = layer != 0
-    found, position = np.unique(layer[foreground], return_inverse=True)
+    foreground = layer.T != 0  # Transposed, files are walked in the order of their bytes.
+    found = np.unique(drawn := layer.T[foreground])
     whole = np.rint(found.astype(float))
     fractions = found[~(np.abs(found - whole) < 1e-3)]
     if len(fractions) or len(found) > 4 * MAX_CLASSES:
         example = f"{fractions[0]:g}" if len(fractions) else f"{len(found)} different values"
         raise AsfosdaError(f"{name} holds {example}, so it is not a label map. Submit whole class numbers.")
     table = [_class_value(int(value), names, classes, drop_others, name) if value else 0 for value in whole]
-    result[foreground] = np.array(table, np.uint8)[position]
+    result.T[foreground] = np.array(table, np.uint8)[np.searchsorted(found, drawn)]
     return result
 
 

@@ -1,6 +1,7 @@
 """Overlap and surface distance between two masks."""
 
 import warnings
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,8 @@ def dice(prediction: np.ndarray, truth: np.ndarray, count: int) -> np.ndarray:
     def sizes(values: np.ndarray) -> np.ndarray:
         return np.bincount(values, minlength=count + 1)[1 : count + 1]
 
+    order: Literal["C", "F"] = "F" if truth.flags.f_contiguous else "C"
+    prediction, truth = prediction.ravel(order), truth.ravel(order)
     in_truth = truth > 0
     total = sizes(prediction[prediction > 0]) + sizes(truth[in_truth])
     both = sizes(truth[in_truth & (prediction == truth)])
@@ -29,10 +32,13 @@ def hausdorff95(prediction: np.ndarray, truth: np.ndarray, grid: Grid) -> float:
         return float(np.linalg.norm(grid.spacing * grid.shape)) if prediction.any() or truth.any() else float("nan")
     from monai.metrics import compute_hausdorff_distance
 
+    either = prediction | truth
+    used = (np.flatnonzero(either.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    box = tuple(slice(max(indices[0] - 1, 0), indices[-1] + 2) for indices in used)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # MONAI warns about its own call.
         distance = compute_hausdorff_distance(
-            np.ascontiguousarray(prediction)[None, None],
-            np.ascontiguousarray(truth)[None, None],
+            np.ascontiguousarray(prediction[box])[None, None],
+            np.ascontiguousarray(truth[box])[None, None],
             include_background=True,
             percentile=95,
             spacing=grid.spacing.tolist(),
