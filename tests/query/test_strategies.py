@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.preprocessing import quantile_transform
 
 from asfosda.query.discrepancy import by_discrepancy, cdd, group_size, sdd
 from asfosda.query.pool import Pool, cdu
@@ -19,6 +20,13 @@ EIGHTH_TURN = 1 - 1 / sqrt(2)
 def test_equation_7_is_a_sum_of_scaled_ranks():
     result = cdu(np.array([0.1, 5.0, 0.2, 0.3, 0.25]), np.array([3e-9, 1e-9, 5e-9, 4e-9, 2e-9]))
     np.testing.assert_allclose(result, [0 + 0.5, 1 + 0, 0.25 + 1, 0.75 + 0.75, 0.5 + 0.25])
+
+
+@given(st.lists(st.integers(0, 6), min_size=1, max_size=30))
+def test_equation_7_treats_ties_as_scikit_learn_does(values):
+    scores = np.array(values, float)
+    expected = quantile_transform(scores[:, None], n_quantiles=len(scores), subsample=None)[:, 0]
+    np.testing.assert_allclose(cdu(scores, np.zeros(len(scores))), expected, atol=1e-6)
 
 
 def test_equation_8_mean_distance_to_the_prototypes():

@@ -40,14 +40,14 @@ def places(embeddings: np.ndarray, voxels: np.ndarray) -> np.ndarray:
 
 def by_coverage(pool: Pool) -> list[Pick]:
     """Greedily lowers the doubt-weighted distance from each case to its nearest labelled or picked one."""
-    from scipy.spatial.distance import cdist
-
     free, parts = min(len(pool.ids), SAMPLE), [pool, pool.taken] if pool.taken else [pool]
     embeddings = np.concatenate([part.embeddings[:SAMPLE] for part in parts]).astype(float)
     voxels, doubts = np.concatenate([part.organs[:SAMPLE] for part in parts]).astype(float).transpose(2, 0, 1)
     points, weights = places(embeddings, voxels), doubt_weights(voxels, doubts).sum(axis=1)
     weights = (weights + 1e-9)[:free] / (weights + 1e-9).sum()  # A model that finds nothing still tells scans apart.
-    distances = cdist(points, points[:free]).astype(np.float32)
+    squares = np.square(points).sum(axis=1)
+    squared = squares[:, None] + squares[:free] - 2 * points @ points[:free].T
+    distances = np.sqrt(squared.round(10).clip(min=0)).astype(np.float32)
     nearest = distances[free:].min(axis=0, initial=distances.max())
     picks, left = [], np.ones(free, bool)
     for _ in range(min(ROUND, free)):

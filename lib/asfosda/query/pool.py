@@ -50,11 +50,15 @@ def cdu(cau: np.ndarray, ceu: np.ndarray) -> np.ndarray:
 
     The paper's min-max step before the quantile transform changes no quantile, so it is left out.
     """
-    from sklearn.preprocessing import quantile_transform  # Slow to import, and needed once a round.
+    return (_quantiles(cau) + _quantiles(ceu)).round(9)
 
-    # On ranks, because the transform lumps together values within 1e-7 of either end, and scores can be that small.
-    ranks = np.column_stack([np.unique(score, return_inverse=True)[1] for score in (cau, ceu)]).astype(float)
-    return quantile_transform(ranks, n_quantiles=len(ranks), subsample=None).sum(axis=1).round(9)
+
+def _quantiles(values: np.ndarray) -> np.ndarray:
+    """As scikit-learn's `quantile_transform`, whose import would take longer than all the rest of `asfosda next`."""
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    quantiles = (counts.cumsum() - (counts + 1) / 2) / max(len(values) - 1, 1)
+    quantiles[-1], quantiles[0] = 1, 0
+    return quantiles[place]
 
 
 def falling(values: np.ndarray) -> np.ndarray:
