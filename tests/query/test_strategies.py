@@ -22,11 +22,15 @@ def test_equation_7_is_a_sum_of_scaled_ranks():
     np.testing.assert_allclose(result, [0 + 0.5, 1 + 0, 0.25 + 1, 0.75 + 0.75, 0.5 + 0.25])
 
 
-@given(st.lists(st.integers(0, 6), min_size=1, max_size=30))
-def test_equation_7_treats_ties_as_scikit_learn_does(values):
+@given(st.lists(st.integers(0, 999), min_size=1, max_size=30, unique=True))
+def test_equation_7_is_scikit_learns_quantile_transform(values):
     scores = np.array(values, float)
     expected = quantile_transform(scores[:, None], n_quantiles=len(scores), subsample=None)[:, 0]
     np.testing.assert_allclose(cdu(scores, np.zeros(len(scores))), expected, atol=1e-6)
+
+
+def test_equation_7_gives_ties_their_middle_rank_except_at_the_ends():
+    np.testing.assert_allclose(cdu(np.array([0, 0, 1, 1, 2, 2]), np.zeros(6)), [0, 0, 0.5, 0.5, 1, 1])
 
 
 def test_equation_8_mean_distance_to_the_prototypes():
