@@ -68,7 +68,8 @@ def scoring_due(workspace: Workspace) -> bool:
         return False
     current = versions.served_number(workspace)
     has_pool = workspace.db.row("SELECT 1 FROM pool LIMIT 1") is not None
-    is_behind = workspace.db.get("scored_version") != current or bool(unscored(workspace, current))
+    any_unscored = f"SELECT 1 {UNSCORED} LIMIT 1"
+    is_behind = workspace.db.get("scored_version") != current or workspace.db.row(any_unscored, current) is not None
     return has_pool and (is_behind or measures.are_due(workspace, current))
 
 

@@ -91,6 +91,12 @@ def from_axes(array: np.ndarray, grid: Grid, axes: str) -> np.ndarray:
     return orientations.apply_orientation(array, turn)
 
 
+def bounding_box(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
+    """Around the voxels that are not zero, of which there must be one."""
+    used = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    return tuple(slice(max(indices[0] - margin, 0), indices[-1] + 1 + margin) for indices in used)
+
+
 def place(volume: Volume, grid: Grid, *, partial: bool = False) -> np.ndarray | None:
     """The volume's voxels as indexed by `grid`, or None if they are not the same voxels.
 

@@ -12,7 +12,7 @@ from nibabel.affines import from_matvec
 
 from asfosda.errors import AsfosdaError
 from asfosda.store.classes import MAX_CLASSES, class_key, numbered, values_in
-from asfosda.volumes.grid import Grid, Volume, place
+from asfosda.volumes.grid import Grid, Volume, bounding_box, place
 from asfosda.volumes.label_info import NOT_CLASSES, names_from_label_info
 from asfosda.volumes.masks import read_label_table, read_notes
 from asfosda.volumes.reading import is_nifti, itk_reader, read_grid, read_layers, reading
@@ -99,10 +99,9 @@ def _segments_on(segments: Volume, grid: Grid) -> np.ndarray | None:
     """Slicer's extent is arbitrary: cropped, wider than the scan, or one voxel when nothing is drawn."""
     if not segments.array.any():
         return np.zeros(grid.shape, np.uint8)
-    drawn = [np.flatnonzero(segments.array.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    box = segments.array[tuple(slice(indices[0], indices[-1] + 1) for indices in drawn)]
-    affine = segments.affine @ from_matvec(np.eye(3), [indices[0] for indices in drawn])
-    return place(Volume(box, affine), grid, partial=True)
+    box = bounding_box(segments.array)
+    affine = segments.affine @ from_matvec(np.eye(3), [side.start for side in box])
+    return place(Volume(segments.array[box], affine), grid, partial=True)
 
 
 def _slicer_segments(path: Path, name: str) -> dict[int, dict[int, str]]:

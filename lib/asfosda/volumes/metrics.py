@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from asfosda.volumes.grid import Grid
+from asfosda.volumes.grid import Grid, bounding_box
 
 
 def dice(prediction: np.ndarray, truth: np.ndarray, count: int) -> np.ndarray:
@@ -32,9 +32,7 @@ def hausdorff95(prediction: np.ndarray, truth: np.ndarray, grid: Grid) -> float:
         return float(np.linalg.norm(grid.spacing * grid.shape)) if prediction.any() or truth.any() else float("nan")
     from monai.metrics import compute_hausdorff_distance
 
-    either = prediction | truth
-    used = (np.flatnonzero(either.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
-    box = tuple(slice(max(indices[0] - 1, 0), indices[-1] + 2) for indices in used)
+    box = bounding_box(prediction | truth, margin=1)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # MONAI warns about its own call.
         distance = compute_hausdorff_distance(
             np.ascontiguousarray(prediction[box])[None, None],
