@@ -1,11 +1,19 @@
 from datetime import UTC, datetime, timedelta
 
+import psutil
+
 from benchmarks.crashes import is_alive
 from benchmarks.harness import Server, wait_for
 
 
 def outcomes(server, schedule):
     return [run["outcome"] for run in server.get("/asfosda/runs") if run["schedule_id"] == schedule["id"]][::-1]
+
+
+def trainers(server):
+    """Without the programs that libraries run for a moment, such as `lscpu`."""
+    processes = psutil.process_iter(["ppid", "cmdline"])
+    return [p for p in processes if p.info["ppid"] == server.process.pid and "train" in (p.info["cmdline"] or ())]
 
 
 def test_schedules_fire_survive_a_restart_and_publish(warm, truth):
@@ -43,11 +51,11 @@ def test_no_trainer_outlives_its_server_and_its_run_is_taken_up_again(warm):
     with Server(warm.workspace.studies) as server:
         server.post("/train/", {"asfosda": {"steps": 100_000}})
         wait_for(lambda: server.get("/asfosda/status")["training"]["stage"] == "Supervised")
-        (trainer,) = server.tasks()
+        (trainer,) = trainers(server)
         trainer.terminate()  # A service stop signals every process, and the trainer ends first.
         wait_for(lambda: server.get("/asfosda/status")["training"]["state"] == "stopped")
         wait_for(lambda: server.get("/asfosda/status")["training"]["state"] == "running")
-        (trainer,) = server.tasks()
+        (trainer,) = trainers(server)
         server.process.terminate()
         wait_for(lambda: not is_alive(trainer))
         server.start()
