@@ -89,15 +89,29 @@ def test_the_warm_up_is_repeated_for_a_class_that_the_seed_case_lacked(campaign,
 
 def test_unfinished_classes_reach_training_as_silent(warm, truth, monkeypatch):
     (seed,), seen, adapt = warm.status()["labeled"], [], retraining.RECIPES["default"]
-    warm.submit(seed, truth(seed), complete="liver,kidney")
+    warm.submit(seed, truth(seed), complete="liver,spleen,kidney")
 
     def watch(model, labeled, *rest):
         seen.extend((example.silent, np.unique(example.label()).tolist()) for example in labeled)
         return adapt(model, labeled, *rest)
 
     monkeypatch.setitem(retraining.RECIPES, "default", watch)
-    assert warm.train(score=False)["taught"] == ["liver", "kidney"]
-    assert seen == [((2, 4), [0, 1, 3])]
+    assert warm.train(score=False)["taught"] == ["liver", "spleen", "kidney"]
+    assert seen == [((4,), [0, 1, 2, 3])]
+
+
+def test_labels_of_the_new_organs_alone_do_not_erase_the_known_ones(studies, source, target, truth, tmp_path):
+    campaign = Campaign.init(studies, source=source, labels=LABELS, steps=80, warmup_steps=80)
+    campaign.submit("target_001", truth("target_001"), complete="kidney,aorta")
+
+    def known_dice(folder):
+        campaign.segment(target / "imagesTs", folder)
+        return asfosda.evaluate(folder, target / "labelsTs")["known"]["dice"]
+
+    before = known_dice(tmp_path / "before")
+    campaign.warm_up()
+    campaign.train(score=False)
+    assert known_dice(tmp_path / "after") > 0.8 * before > 20
 
 
 def test_a_diverged_run_replaces_nothing(warm, monkeypatch):

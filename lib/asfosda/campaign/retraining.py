@@ -26,6 +26,7 @@ from asfosda.store.workspace import Workspace
 from asfosda.training import adaptation, refining
 from asfosda.training.duration import PAPER_TARGET_EPOCHS, epoch_steps, plan_steps, warmup_steps
 from asfosda.training.examples import Example
+from asfosda.training.keeping import with_known_classes
 from asfosda.volumes.cache import ScanCache
 
 RECIPES = {"paper": adaptation.adapt, "default": refining.adapt}
@@ -148,7 +149,7 @@ def _examples(
         array[np.isin(array, silent)] = 0
         examples.append(Example.create(scan_loader(workspace, cache, case_id), array, folder / f"{index}.npy", silent))
         digests[case_id] = row["digest"]
-    return examples, digests
+    return with_known_classes(examples, card, partial(model_to_train, workspace, 0)), digests
 
 
 def _publish(

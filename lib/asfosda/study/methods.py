@@ -1,6 +1,7 @@
 """The rows of the paper's tables: which cases each method asks for, and how it trains."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from asfosda.errors import AsfosdaError
 from asfosda.query.baselines import BASELINES
@@ -9,6 +10,7 @@ from asfosda.store.settings import count_of
 from asfosda.study.options import StudyOptions
 from asfosda.training import adaptation, refining
 from asfosda.training.baselines import dpl, fsm, tt_sfuda
+from asfosda.training.optimisers import adamw
 
 SOURCE_ONLY, ALL_LABELS, PAPER, OURS = "source_only", "target_supervision", "asfosda_paper", "asfosda"
 OWN_TRAINING = "recipe"
@@ -17,6 +19,9 @@ TRAINING: dict[str, adaptation.Method | None] = {
     "paper": adaptation.adapt,
     "supervised": adaptation.supervised,
     "strong": refining.supervised,
+    "adamw": partial(refining.adapt, optimisers=adamw),
+    "undistorted": partial(refining.adapt, distort=False),
+    "unbalanced": partial(refining.adapt, balance=0.0),
     "dpl": dpl.adapt,
     "fsm": fsm.adapt,
     "tt_sfuda": tt_sfuda.adapt,
@@ -58,8 +63,9 @@ OUR_PARTS = (
     Arm("our_selection", DEFAULT, "paper", recipe="default"),
     Arm("our_training", UNIFORM, recipe="default"),
     Arm("our_supervised", DEFAULT, "strong", recipe="default"),
+    *(Arm(f"our_{name}", DEFAULT, name, recipe="default") for name in ("adamw", "undistorted", "unbalanced")),
 )
-"""Recipe `default` with the paper's training, with random picks, and without self-training."""
+"""Recipe `default` with the paper's training, with random picks, and without each part of its own training."""
 WARMUP_ONLY = Arm("warmup_only", training=None)
 METHODS = {arm.method: arm for arm in (*TABLE_1, WARMUP_ONLY, *TABLE_2, *OTHER_MEASURES, *OUR_PARTS)}
 

@@ -13,7 +13,7 @@ from asfosda.models.model import Model
 from asfosda.training.adaptation import Run, begin
 from asfosda.training.examples import Example, Image
 from asfosda.training.fitting import Stage
-from asfosda.training.optimisers import muon
+from asfosda.training.optimisers import Optimisers, muon
 from asfosda.training.pseudo import pseudo_labels
 from asfosda.training.step import BATCH_SIZE, Supervised
 
@@ -26,20 +26,36 @@ PATCHES_TO_MEMORISE = 50
 """A run that draws fewer from each label does not overfit, and strong augmentation only slows it."""
 
 
-def adapt(model: Model, labeled: Sequence[Example], pool: Mapping[str, Image], steps: int, run: Run) -> int:
-    """Each round makes its pseudo-labels anew, with the model as it then is."""
+def adapt(
+    model: Model,
+    labeled: Sequence[Example],
+    pool: Mapping[str, Image],
+    steps: int,
+    run: Run,
+    *,
+    optimisers: Optimisers = muon,
+    distort: bool = True,
+    balance: float = BALANCE,
+) -> int:
+    """Each round makes its pseudo-labels anew, with the model as it then is. A study's ablation sets the keywords."""
     ends = np.linspace(SUPERVISED_SHARE * steps, steps, ROUNDS + 1) if pool else np.array([steps])
     head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled) if pool else [])
-    strong = steps * BATCH_SIZE >= PATCHES_TO_MEMORISE * len(labeled)
+    strong = distort and steps * BATCH_SIZE >= PATCHES_TO_MEMORISE * len(labeled)
     pseudo: list[Example] = []
     for index, (start, stop) in enumerate(itertools.pairwise(sorted({0, *np.ceil(ends).astype(int).tolist()}))):
         name = f"Self-training, round {index}" if index else "Supervised"
         if index:
             run.report("Pseudo-labels", start, steps)
             pseudo = pseudo_labels(model, pool.values(), run.folder, labeler)
-        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong, BALANCE)
+        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong, balance)
         stage = Stage(
-            name, objective, stop - start, head_rate, optimisers=muon, part_of=(start, steps), warm_steps=WARM_STEPS
+            name,
+            objective,
+            stop - start,
+            head_rate,
+            optimisers=optimisers,
+            part_of=(start, steps),
+            warm_steps=WARM_STEPS,
         )
         run.fit(model, stage, done=start, total=steps)
     return len(pseudo)
