@@ -28,3 +28,11 @@ def test_the_statistics_of_a_case_worked_out_by_hand():
     assert [rand[f"minus_asfosda_paper{end}"] for end in ("", "_low", "_high")] == pytest.approx([2, *interval])
     assert rand["p_asfosda_paper"] == stats.mannwhitneyu([62, 72, 82], [60, 70, 80]).pvalue
     assert (paper["minus_asfosda_paper"], paper["minus_rand"]) == (None, -2)
+
+
+def test_the_gap_ratio_is_taken_on_the_seeds_that_all_three_methods_have():
+    runs = [result("asfosda_paper", seed, [dice]) for seed, dice in enumerate((60, 70, 0))]
+    runs += [result("asfosda", seed, [dice]) for seed, dice in enumerate((80, 90, 0, 0))]
+    tops = [result("target_supervision", seed, [dice], labels=100) for seed, dice in ((0, 90), (1, 90), (3, 0))]
+    assert [row["gap_ratio"] for row in summarise(runs + tops, budget=6)] == [0, 1, 0.2]
+    assert [row["gap_ratio"] for row in summarise(runs, budget=6)] == [None, None]

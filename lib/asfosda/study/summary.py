@@ -43,6 +43,13 @@ def difference(runs: Runs, others: Runs) -> tuple[float | None, float | None, fl
     return fmean(gaps), fmean(gaps) - reach, fmean(gaps) + reach
 
 
+def gap_ratio(runs: Runs, papers: Runs, tops: Runs) -> float | None:
+    """The gap to all labels as a share of the paper's, over the seeds that all three have. None if the paper has none."""
+    seeds = set.intersection(*({run.seed for run in side} for side in (runs, papers, tops)))
+    own, paper, top = (sum(r.test["all"]["dice"] for r in side if r.seed in seeds) for side in (runs, papers, tops))
+    return (top - own) / (top - paper) if top > paper else None
+
+
 def mann_whitney(runs: Runs, others: Runs) -> float | None:
     """Two-sided, on the test cases' Dice. Seeds are averaged first, so that no case counts more than once."""
     pairs = _paired(runs, others)
@@ -69,11 +76,13 @@ def summarise(results: Runs, budget: int) -> list[dict[str, Any]]:
             row |= {key: _mean(line[key] for line in lines) for key in (metric, f"{metric}_known", f"{metric}_new")}
             row[f"{metric}_sd_cases"] = _deviation(by_case(runs, metric))
             row[f"{metric}_sd_seeds"] = _deviation([line[metric] for line in lines])
-        tops = _paired(runs, groups.get((network, ALL_LABELS, runs[0].pool, DEFAULT_K), []))
-        own, top = (sum(pair[side].test["all"]["dice"] for pair in tops) for side in (0, 1))
+        tops = groups.get((network, ALL_LABELS, runs[0].pool, DEFAULT_K), [])
+        own, top = (sum(pair[side].test["all"]["dice"] for pair in _paired(runs, tops)) for side in (0, 1))
         row["share_of_all_labels"] = 100 * own / top if top else None
+        compared_at = labels if METHODS[method].strategy else budget
+        row["gap_ratio"] = gap_ratio(runs, groups.get((network, PAPER, compared_at, DEFAULT_K), []), tops)
         for reference in REFERENCES:
-            others = groups.get((network, reference, labels if METHODS[method].strategy else budget, DEFAULT_K), [])
+            others = groups.get((network, reference, compared_at, DEFAULT_K), [])
             others = [] if others is runs else others
             row |= dict(
                 zip((f"minus_{reference}{end}" for end in ("", "_low", "_high")), difference(runs, others), strict=True)
