@@ -102,7 +102,10 @@ def test_unfinished_classes_reach_training_as_silent(warm, truth, monkeypatch):
 
 def test_labels_of_the_new_organs_alone_do_not_erase_the_known_ones(studies, source, target, truth, tmp_path):
     campaign = Campaign.init(studies, source=source, labels=LABELS, steps=80, warmup_steps=80)
-    campaign.submit("target_001", truth("target_001"), complete="kidney,aorta")
+    campaign.submit("target_001", edited(truth("target_001"), tmp_path / "new.nii.gz", lambda a: a * (a > 2)))
+    assert campaign.status()["warnings"] == [
+        "No label contains liver, spleen, so training keeps it as the source model draws it."
+    ]
 
     def known_dice(folder):
         campaign.segment(target / "imagesTs", folder)

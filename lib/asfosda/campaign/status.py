@@ -79,8 +79,10 @@ def _warnings(workspace: Workspace, report: dict[str, Any]) -> list[str]:
     note = workspace.db.get("source_note")
     warnings = [note] if note and not report["labeled"] else []
     absent = [name for name, count in report["labels_per_class"].items() if not count]
-    if report["labeled"] and absent:
-        warnings.append(f"No label contains {', '.join(absent)}. Put a case that shows it at the front of the queue.")
+    if report["labeled"] and (new := without(absent, report["known"])):
+        warnings.append(f"No label contains {', '.join(new)}. Put a case that shows it at the front of the queue.")
+    if report["labeled"] and (known := among(absent, report["known"])):
+        warnings.append(f"No label contains {', '.join(known)}, so training keeps it as the source model draws it.")
     if report["model_version"] and (unseen := without(report["unseen"], absent)):
         warnings.append(f"The served model does not find {', '.join(unseen)} yet.")
     newest = versions.latest(workspace, "trained")

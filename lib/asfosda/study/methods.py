@@ -10,18 +10,22 @@ from asfosda.store.settings import count_of
 from asfosda.study.options import StudyOptions
 from asfosda.training import adaptation, refining
 from asfosda.training.baselines import dpl, fsm, tt_sfuda
-from asfosda.training.optimisers import adamw
+from asfosda.training.optimisers import fast_adamw
 
 SOURCE_ONLY, ALL_LABELS, PAPER, OURS = "source_only", "target_supervision", "asfosda_paper", "asfosda"
 OWN_TRAINING = "recipe"
+WITHOUT_A_PART: dict[str, adaptation.Method] = {
+    "adamw": partial(refining.adapt, optimisers=fast_adamw),
+    "undistorted": partial(refining.adapt, distort=False),
+    "unbalanced": partial(refining.adapt, balance=0.0),
+    "once": partial(refining.adapt, rounds=1, tidy=False),
+}
 TRAINING: dict[str, adaptation.Method | None] = {
     OWN_TRAINING: None,
     "paper": adaptation.adapt,
     "supervised": adaptation.supervised,
     "strong": refining.supervised,
-    "adamw": partial(refining.adapt, optimisers=adamw),
-    "undistorted": partial(refining.adapt, distort=False),
-    "unbalanced": partial(refining.adapt, balance=0.0),
+    **WITHOUT_A_PART,
     "dpl": dpl.adapt,
     "fsm": fsm.adapt,
     "tt_sfuda": tt_sfuda.adapt,
@@ -63,7 +67,7 @@ OUR_PARTS = (
     Arm("our_selection", DEFAULT, "paper", recipe="default"),
     Arm("our_training", UNIFORM, recipe="default"),
     Arm("our_supervised", DEFAULT, "strong", recipe="default"),
-    *(Arm(f"our_{name}", DEFAULT, name, recipe="default") for name in ("adamw", "undistorted", "unbalanced")),
+    *(Arm(f"our_{name}", DEFAULT, name, recipe="default") for name in WITHOUT_A_PART),
 )
 """Recipe `default` with the paper's training, with random picks, and without each part of its own training."""
 WARMUP_ONLY = Arm("warmup_only", training=None)

@@ -44,7 +44,7 @@ def difference(runs: Runs, others: Runs) -> tuple[float | None, float | None, fl
 
 
 def gap_ratio(runs: Runs, papers: Runs, tops: Runs) -> float | None:
-    """The gap to all labels as a share of the paper's, over the seeds that all three have. None if the paper has none."""
+    """The gap to all labels as a share of the paper's, on the seeds that all three have. None if it has none."""
     seeds = set.intersection(*({run.seed for run in side} for side in (runs, papers, tops)))
     own, paper, top = (sum(r.test["all"]["dice"] for r in side if r.seed in seeds) for side in (runs, papers, tops))
     return (top - own) / (top - paper) if top > paper else None

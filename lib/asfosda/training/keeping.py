@@ -1,6 +1,7 @@
 """Keeping the source model's classes where the labels show only the new ones. Untaught, they are forgotten."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,22 +15,25 @@ from asfosda.training.examples import Example
 
 
 def with_known_classes(examples: Sequence[Example], card: ModelCard, source: Callable[[], Model]) -> list[Example]:
-    """A known class that no label shows is drawn by the source, in the background of each label that is silent on it.
+    """The source draws each known class that no label shows. `source` loads it, grown to the classes of `card`.
 
-    `source` loads that model, with its head grown to the classes of `card`.
+    A viewer sends an organ that nobody drew as it sends one that is not there. So where there are new classes, a label
+    with no known class at all is taken to be silent on them.
     """
-    known = values_in(card.classes, without(card.classes, card.new_classes))
-    untaught = set(known).difference(*(example.anchors for example in examples))
-    if not any(untaught.intersection(example.silent) for example in examples):
-        return list(examples)
+    known = set(values_in(card.classes, without(card.classes, card.new_classes)))
+    examples = [_silent_on(known, e) if card.new_classes and known.isdisjoint(e.anchors) else e for e in examples]
+    if not (untaught := known.difference(*(example.anchors for example in examples))):
+        return examples
     model = optimized(source())
-    return [_completed(example, untaught.intersection(example.silent), model) for example in examples]
+    return [_completed(_silent_on(untaught, example), sorted(untaught), model) for example in examples]
 
 
-def _completed(example: Example, classes: set[int], source: Model) -> Example:
-    if not classes:
-        return example
+def _silent_on(classes: set[int], example: Example) -> Example:
+    return replace(example, silent=tuple(sorted(classes.union(example.silent))))
+
+
+def _completed(example: Example, classes: Sequence[int], source: Model) -> Example:
     label, mask = example.label(), segment_image(source, torch.from_numpy(example.image()))
-    completed = np.where((label == 0) & np.isin(mask, list(classes)), mask, label)
-    silent = tuple(value for value in example.silent if value not in classes)
-    return Example.create(example.image, completed, example.label_file.with_suffix(".completed.npy"), silent)
+    drawn = np.where((label == 0) & np.isin(mask, classes), mask, label)
+    completed = Example.create(example.image, drawn, example.label_file.with_suffix(".completed.npy"))
+    return replace(completed, silent=tuple(value for value in example.silent if value not in completed.anchors))

@@ -30,12 +30,20 @@ def adamw(model: Model, head_rate: float, _steps: int) -> list[Optimizer]:
 
 def muon(model: Model, head_rate: float, steps: int) -> list[Optimizer]:
     """Muon for the weights between hidden layers, and AdamW for the first layer, the head, norms and biases."""
-    head, scale = set(model.network.head.parameters()), min(1.0, math.sqrt(SHORT_RUN / steps))
-    kinds = nn.Conv3d | nn.ConvTranspose3d | nn.Linear
+    head, kinds = set(model.network.head.parameters()), nn.Conv3d | nn.ConvTranspose3d | nn.Linear
     weights = [layer.weight for layer in model.network.module.modules() if isinstance(layer, kinds)]
     hidden = [weight for weight in weights if weight not in head and weight.shape[1] > model.card.inputs]
-    rest = _adamw(model, scale * RATE_BESIDE_MUON, scale * max(RATE_BESIDE_MUON, PAPER_RATE * head_rate), hidden)
-    return [Muon(hidden, scale * MUON_RATE), rest]
+    return [Muon(hidden, _slowing(steps) * MUON_RATE), *fast_adamw(model, head_rate, steps, hidden)]
+
+
+def fast_adamw(model: Model, head_rate: float, steps: int, without: Iterable[Tensor] = ()) -> list[Optimizer]:
+    """At the rates that it has beside Muon."""
+    scale = _slowing(steps)
+    return [_adamw(model, scale * RATE_BESIDE_MUON, scale * max(RATE_BESIDE_MUON, PAPER_RATE * head_rate), without)]
+
+
+def _slowing(steps: int) -> float:
+    return min(1.0, math.sqrt(SHORT_RUN / steps))
 
 
 def _adamw(model: Model, rate: float, head_rate: float, without: Iterable[Tensor] = ()) -> AdamW:

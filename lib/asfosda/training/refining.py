@@ -36,10 +36,12 @@ def adapt(
     optimisers: Optimisers = muon,
     distort: bool = True,
     balance: float = BALANCE,
+    rounds: int = ROUNDS,
+    tidy: bool = True,
 ) -> int:
     """Each round makes its pseudo-labels anew, with the model as it then is. A study's ablation sets the keywords."""
-    ends = np.linspace(SUPERVISED_SHARE * steps, steps, ROUNDS + 1) if pool else np.array([steps])
-    head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled) if pool else [])
+    ends = np.linspace(SUPERVISED_SHARE * steps, steps, rounds + 1) if pool else np.array([steps])
+    head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled) if pool and tidy else [])
     strong = distort and steps * BATCH_SIZE >= PATCHES_TO_MEMORISE * len(labeled)
     pseudo: list[Example] = []
     for index, (start, stop) in enumerate(itertools.pairwise(sorted({0, *np.ceil(ends).astype(int).tolist()}))):
