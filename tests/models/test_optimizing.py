@@ -59,15 +59,18 @@ def test_another_tools_model_is_exact_until_it_is_adapted(monkeypatch):
     assert optimized(Model.untrained(card.model_copy(update={"adapted": True}))).dtype == torch.bfloat16
 
 
-@pytest.mark.parametrize("shape", [(1, 3, 6, 8, 8), (2, 3, 2, 1, 8)])
+@pytest.mark.parametrize("shape", [(1, 3, 6, 8, 8), (2, 3, 6, 8, 8), (2, 3, 2, 1, 8)])
 @pytest.mark.parametrize(
     "build",
     [
         lambda: nn.Conv3d(3, 4, 3, 1, 1),
+        lambda: nn.Conv3d(3, 4, 1),
+        lambda: nn.Conv3d(3, 4, 1, 1, 1),
         lambda: nn.ConvTranspose3d(3, 4, 3, 2, 1, 1),
     ],
 )
-def test_our_kernels_give_torchs_outputs_and_gradients(build, shape):
+def test_our_kernels_give_torchs_outputs_and_gradients(build, shape, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     layer, x = build(), torch.randn(shape, requires_grad=True)
 
     def both():

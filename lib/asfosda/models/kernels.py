@@ -23,15 +23,15 @@ class Conv3d(nn.Conv3d):
         if min(n // step for n, step in zip(input.shape[2:], self.stride, strict=True)) < SMALLEST_HALF_MAP:
             with torch.autocast("cpu", enabled=False):
                 return super()._conv_forward(input.float(), weight.float(), _float(bias)).to(input.dtype)
-        is_plain = self.padding_mode == "zeros" and not isinstance(self.padding, str)
-        if (
-            len(input) == 1
-            and is_plain
-            and torch.backends.mkldnn.is_available()
-            and not torch.is_autocast_enabled("cpu")
-        ):
+        is_plain = (
+            self.padding_mode == "zeros" and not isinstance(self.padding, str) and not torch.is_autocast_enabled("cpu")
+        )
+        if is_plain and len(input) == 1 and torch.backends.mkldnn.is_available():
             # For one volume with few slices, torch would pick its reference kernel, which takes several times as long.
             return torch.mkldnn_convolution(input, weight, bias, self.padding, self.stride, self.dilation, self.groups)  # type: ignore[arg-type]
+        is_pointwise = {*self.kernel_size, *self.stride, self.groups} == {1} and not any(self.padding)
+        if is_plain and is_pointwise and torch.get_num_threads() == 1:  # As it would here, in a study's parallel jobs.
+            return functional.linear(input.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
         return super()._conv_forward(input, weight, bias)
 
 
