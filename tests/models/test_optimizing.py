@@ -46,6 +46,8 @@ def test_folding_changes_no_result_and_leaves_the_original_alone(name):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_half_precision_stays_close_with_logits_in_full_precision(name, monkeypatch):
     monkeypatch.setattr(optimizing, "training_dtype", lambda _: torch.bfloat16)
+    if not torch.cpu._is_avx512_bf16_supported():
+        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
     model = used(name)
     fast, exact = predict(optimized(model), IMAGE).maps, predict(model, IMAGE).maps
     assert 0 < (fast - exact).abs().mean() < 0.03 * exact.std()

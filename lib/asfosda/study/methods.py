@@ -16,15 +16,13 @@ SOURCE_ONLY, ALL_LABELS, PAPER, OURS = "source_only", "target_supervision", "asf
 OWN_TRAINING = "recipe"
 WITHOUT_A_PART: dict[str, adaptation.Method] = {
     "adamw": partial(refining.adapt, optimisers=fast_adamw),
-    "undistorted": partial(refining.adapt, distort=False),
-    "unbalanced": partial(refining.adapt, balance=0.0),
     "once": partial(refining.adapt, rounds=1, tidy=False),
 }
 TRAINING: dict[str, adaptation.Method | None] = {
     OWN_TRAINING: None,
     "paper": adaptation.adapt,
     "supervised": adaptation.supervised,
-    "strong": refining.supervised,
+    "default_supervised": refining.supervised,
     **WITHOUT_A_PART,
     "dpl": dpl.adapt,
     "fsm": fsm.adapt,
@@ -66,7 +64,7 @@ OTHER_MEASURES = tuple(Arm(f"{name}_supervised", name, "supervised") for name in
 OUR_PARTS = (
     Arm("our_selection", DEFAULT, "paper", recipe="default"),
     Arm("our_training", UNIFORM, recipe="default"),
-    Arm("our_supervised", DEFAULT, "strong", recipe="default"),
+    Arm("our_supervised", DEFAULT, "default_supervised", recipe="default"),
     *(Arm(f"our_{name}", DEFAULT, name, recipe="default") for name in WITHOUT_A_PART),
 )
 """Recipe `default` with the paper's training, with random picks, and without each part of its own training."""

@@ -8,26 +8,20 @@ from torch import Tensor
 SMOOTHING = 1e-5
 
 
-def segmentation_loss(logits: Tensor, labels: Tensor, silent: Sequence[Sequence[int]], balance: float = 0.0) -> Tensor:
+def segmentation_loss(logits: Tensor, labels: Tensor, silent: Sequence[Sequence[int]]) -> Tensor:
     """The loss of logits (batch, channels, ...) against labels (batch, ...).
 
     It equals cross-entropy plus MONAI's batch `DiceLoss` without the background, but builds no one-hot labels.
     `silent` lists, for each label, the channels that it says nothing about. Their probability counts as the
     background's, so finding such an organ in the label's background costs nothing.
-    With `balance`, a second cross-entropy is added, in which each voxel weighs its class's size to the power -balance.
     """
     log_p = logits.log_softmax(dim=1)
     if any(silent):
         log_p = torch.stack([_merge(one, list(channels)) for one, channels in zip(log_p, silent, strict=True)])
     of_label, flat, channels = log_p.gather(1, labels[:, None]).flatten(), labels.flatten(), log_p.shape[1]
     overlap = log_p.new_zeros(channels).scatter_add(0, flat, of_label.exp())
-    counts = flat.bincount(minlength=channels)
-    sizes = log_p.exp().flatten(2).sum(dim=(0, 2)) + counts
-    loss = 1 - ((2 * overlap + SMOOTHING) / (sizes + SMOOTHING))[1:].mean() - of_label.mean()
-    if balance:
-        weights = counts.clamp(min=1) ** -balance
-        loss = loss - (weights[flat] * of_label).sum() / (weights * counts).sum()
-    return loss
+    sizes = log_p.exp().flatten(2).sum(dim=(0, 2)) + flat.bincount(minlength=channels)
+    return 1 - ((2 * overlap + SMOOTHING) / (sizes + SMOOTHING))[1:].mean() - of_label.mean()
 
 
 def _merge(log_p: Tensor, channels: list[int]) -> Tensor:

@@ -15,15 +15,12 @@ from asfosda.training.examples import Example, Image
 from asfosda.training.fitting import Stage
 from asfosda.training.optimisers import Optimisers, muon
 from asfosda.training.pseudo import pseudo_labels
-from asfosda.training.step import BATCH_SIZE, Supervised
+from asfosda.training.step import Supervised
 
 ROUNDS = 2
 SUPERVISED_SHARE = 0.5
 WARM_STEPS = 20
-BALANCE = 0.3
 ONE_PIECE = 0.9
-PATCHES_TO_MEMORISE = 50
-"""A run that draws fewer from each label does not overfit, and strong augmentation only slows it."""
 
 
 def adapt(
@@ -34,22 +31,19 @@ def adapt(
     run: Run,
     *,
     optimisers: Optimisers = muon,
-    distort: bool = True,
-    balance: float = BALANCE,
     rounds: int = ROUNDS,
     tidy: bool = True,
 ) -> int:
     """Each round makes its pseudo-labels anew, with the model as it then is. A study's ablation sets the keywords."""
     ends = np.linspace(SUPERVISED_SHARE * steps, steps, rounds + 1) if pool else np.array([steps])
     head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled) if pool and tidy else [])
-    strong = distort and steps * BATCH_SIZE >= PATCHES_TO_MEMORISE * len(labeled)
     pseudo: list[Example] = []
     for index, (start, stop) in enumerate(itertools.pairwise(sorted({0, *np.ceil(ends).astype(int).tolist()}))):
         name = f"Self-training, round {index}" if index else "Supervised"
         if index:
             run.report("Pseudo-labels", start, steps)
             pseudo = pseudo_labels(model, pool.values(), run.folder, labeler)
-        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong, balance)
+        objective = Supervised([labeled, pseudo] if pseudo else [labeled])
         stage = Stage(
             name,
             objective,
