@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from asfosda.models.model import Model
-from asfosda.training import adaptation, refining
+from asfosda.training import adaptation, patches, refining
 from asfosda.training.examples import Example
 from asfosda.training.optimisers import MOMENTUM, WEIGHT_DECAY, Muon, muon
-from tests.support import tiny_card
+from tests.support import resizing, tiny_card
+
+CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("shape", [(8, 4, 3, 3, 3), (24, 6)])
@@ -32,6 +36,19 @@ def test_every_weight_has_one_optimiser(network):
     groups = [group["params"] for optimiser in muon(model, 1.0, 100) for group in optimiser.param_groups]
     assert sorted(id(p) for group in groups for p in group) == sorted(map(id, model.network.module.parameters()))
     assert all(groups)
+
+
+@given(st.integers(0, 10_000), st.sampled_from(["SAR", "RAS", "PSL"]))
+def test_a_deformed_patch_stays_aligned_with_its_label(example, monkeypatch, seed, orientation):
+    for name in ("_vary_intensity", "restyled"):
+        monkeypatch.setattr(patches, name, lambda image, *_: image)
+    card, rng = (
+        tiny_card(preprocessing=resizing(orientation, (1, 1, 1)), patch=(8, 16, 12)),
+        np.random.default_rng(seed),
+    )
+    (image,), label = patches.draw_patch(example, card, rng, CPU, on_foreground=True, strong=True)
+    assert (label[image > 0.8] > 0).all()
+    assert (label[image < 0.2] == 0).all()
 
 
 def test_stray_pieces_leave_a_pseudo_label_unless_the_labels_show_that_they_may_be_real(tmp_path, monkeypatch):
@@ -58,3 +75,18 @@ def test_the_rounds_share_all_steps_and_each_has_new_pseudo_labels(example, tmp_
     assert sum(stage.steps for stage in stages) == steps
     assert stages[0].objective.groups == [[example]]
     assert len({stage.objective.groups[1][0] for stage in stages[1:]}) == min(steps - 1, refining.ROUNDS)
+
+
+@pytest.mark.parametrize(
+    ("labels", "slices", "steps", "strong"),
+    [(2, 8, 100, True), (2, 8, 99, False), (3, 8, 100, False), (2, 9, 100, False)],
+)
+def test_strong_augmentation_is_for_runs_that_could_memorise_their_labels(
+    tmp_path, monkeypatch, labels, slices, steps, strong
+):
+    stages, label = [], np.ones((slices, 16, 16), np.uint8)
+    example = Example.create(lambda: label[None], label, tmp_path / "label.npy")
+    monkeypatch.setattr(adaptation, "fit", lambda _model, stage, **_: stages.append(stage))
+    model = Model.untrained(tiny_card(patch=(8, 16, 16)))
+    refining.supervised(model, [example] * labels, {}, steps, adaptation.Run(0, tmp_path))
+    assert [stage.objective.strong for stage in stages] == [strong]

@@ -68,7 +68,7 @@ def test_a_patch_never_swaps_left_and_right(tmp_path):
 @pytest.mark.parametrize("optimisers", [adamw, muon])
 def test_an_interrupted_stage_resumes_to_the_same_weights(example, tmp_path, monkeypatch, optimisers):
     monkeypatch.setattr(fitting, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    stage, steps = Stage("Test", Supervised([[example]]), 6, optimisers=optimisers), []
+    stage, steps = Stage("Test", Supervised([[example]], strong=True), 6, optimisers=optimisers), []
     straight, interrupted, resumed = (Model.untrained(tiny_card()).to(CPU) for _ in range(3))
     fit(straight, stage, seed=1)
 

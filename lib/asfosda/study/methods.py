@@ -16,6 +16,7 @@ SOURCE_ONLY, ALL_LABELS, PAPER, OURS = "source_only", "target_supervision", "asf
 OWN_TRAINING = "recipe"
 WITHOUT_A_PART: dict[str, adaptation.Method] = {
     "adamw": partial(refining.adapt, optimisers=fast_adamw),
+    "undistorted": partial(refining.adapt, distort=False),
     "once": partial(refining.adapt, rounds=1, tidy=False),
 }
 TRAINING: dict[str, adaptation.Method | None] = {

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from asfosda.models.card import ModelCard
+from asfosda.training.distorting import deformation, restyled
 from asfosda.training.examples import Example
 from asfosda.volumes.pipelines.resampling import rotation_grid, sample_slices
 
@@ -16,10 +17,17 @@ WARP_CHANCE = 0.7
 MAX_DEGREES = 30.0
 MAX_ZOOM = 1.3
 FLIP_CHANCE = 0.1
+ROOM_TO_DEFORM = 1.2
 
 
 def draw_patch(
-    example: Example, card: ModelCard, rng: np.random.Generator, device: torch.device, *, on_foreground: bool
+    example: Example,
+    card: ModelCard,
+    rng: np.random.Generator,
+    device: torch.device,
+    *,
+    on_foreground: bool,
+    strong: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """An image, with its channels first, and a label, both of the card's patch size. Outside the scan they are zero."""
     # Rotation is within the slices, so the slice axis goes first until the patch is cut.
@@ -28,14 +36,19 @@ def draw_patch(
     image, label, patch = np.moveaxis(example.image(), axis + 1, 1), example.label(), np.take(card.patch, order)
     warped = rng.random() < WARP_CHANCE
     degrees, zoom = (rng.uniform(-MAX_DEGREES, MAX_DEGREES), MAX_ZOOM ** rng.uniform(-1, 1)) if warped else (0.0, 1.0)
-    box = _box_around(patch, degrees, zoom, aspect)
+    box = _box_around(patch, degrees, zoom / (ROOM_TO_DEFORM if strong and warped else 1), aspect)
     start = _patch_start(example, label.shape, card.patch, rng, on_foreground)[order] - (box - patch) // 2
     image_patch, label_patch = _crop(image, start, box, device), _crop(label.transpose(order), start, box, device)
     if warped:
         plane = patch[1:].tolist()
         grid = rotation_grid(box[1:].tolist(), plane, degrees=degrees, zoom=zoom, aspect=aspect, device=device)
+        if strong and min(plane) > 1:
+            rows, columns = deformation(plane, rng, device)[..., None]
+            grid = grid + rows * (grid[1, 0] - grid[0, 0]) + columns * (grid[0, 1] - grid[0, 0])
         image_patch = sample_slices(image_patch, grid)
         label_patch = sample_slices(label_patch.float(), grid, mode="nearest")
+    if strong:
+        image_patch = restyled(image_patch, rng)
     flips = [axis - 3 for axis in card.preprocessing.flippable_axes if rng.random() < FLIP_CHANCE]
     image_patch, label_patch = (part.movedim(-3, axis - 3).flip(flips) for part in (image_patch, label_patch))
     return _vary_intensity(image_patch, torch.from_numpy(example.spread).to(device), rng), label_patch.long()

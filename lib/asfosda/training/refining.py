@@ -1,6 +1,7 @@
 """The training of recipe `default`: a supervised stage, then rounds of self-training, on one falling rate."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -15,12 +16,14 @@ from asfosda.training.examples import Example, Image
 from asfosda.training.fitting import Stage
 from asfosda.training.optimisers import Optimisers, muon
 from asfosda.training.pseudo import pseudo_labels
-from asfosda.training.step import Supervised
+from asfosda.training.step import BATCH_SIZE, Supervised
 
 ROUNDS = 2
 SUPERVISED_SHARE = 0.5
 WARM_STEPS = 20
 ONE_PIECE = 0.9
+PASSES_TO_MEMORISE = 100
+"""A run with fewer passes over its labels' voxels does not overfit, and strong augmentation only slows it."""
 
 
 def adapt(
@@ -31,19 +34,22 @@ def adapt(
     run: Run,
     *,
     optimisers: Optimisers = muon,
+    distort: bool = True,
     rounds: int = ROUNDS,
     tidy: bool = True,
 ) -> int:
     """Each round makes its pseudo-labels anew, with the model as it then is. A study's ablation sets the keywords."""
     ends = np.linspace(SUPERVISED_SHARE * steps, steps, rounds + 1) if pool else np.array([steps])
     head_rate, labeler = begin(model, labeled), partial(_tidy_mask, in_one_piece(labeled) if pool and tidy else [])
+    passes = steps * BATCH_SIZE * math.prod(model.card.patch) / sum(example.label().size for example in labeled)
+    strong = distort and passes >= PASSES_TO_MEMORISE
     pseudo: list[Example] = []
     for index, (start, stop) in enumerate(itertools.pairwise(sorted({0, *np.ceil(ends).astype(int).tolist()}))):
         name = f"Self-training, round {index}" if index else "Supervised"
         if index:
             run.report("Pseudo-labels", start, steps)
             pseudo = pseudo_labels(model, pool.values(), run.folder, labeler)
-        objective = Supervised([labeled, pseudo] if pseudo else [labeled])
+        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong)
         stage = Stage(
             name,
             objective,

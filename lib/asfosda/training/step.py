@@ -31,11 +31,11 @@ class Step:
     def draw(self, examples: Sequence[Example], count: int = BATCH_SIZE) -> list[Example]:
         return [examples[index] for index in self.rng.integers(len(examples), size=count)]
 
-    def patches(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    def patches(self, examples: Sequence[Example], *, strong: bool = False) -> tuple[Tensor, Tensor]:
         """A batch of images and labels. As in nnU-Net, a fixed part of it, drawn at random, is centred on an organ."""
         on_foreground = self.rng.permutation(len(examples)) < FOREGROUND_SHARE * len(examples)
         patches = [
-            draw_patch(example, self.model.card, self.rng, self.model.device, on_foreground=centred)
+            draw_patch(example, self.model.card, self.rng, self.model.device, on_foreground=centred, strong=strong)
             for example, centred in zip(examples, on_foreground, strict=True)
         ]
         images, labels = zip(*patches, strict=True)
@@ -72,11 +72,13 @@ Objective = Callable[[Step], Tensor]
 class Supervised:
     groups: Sequence[Sequence[Example]]
     """Each group fills an equal part of every batch and has its own loss. The losses are added."""
+    strong: bool = False
+    """Whether patches are also deformed and restyled."""
 
     def __call__(self, step: Step) -> Tensor:
         share = BATCH_SIZE // len(self.groups)
         examples = [example for group in self.groups for example in step.draw(group, share)]
-        images, labels = step.patches(examples)
+        images, labels = step.patches(examples, strong=self.strong)
         silent = [[e.silent for e in examples[start : start + share]] for start in range(0, len(examples), share)]
         logits = step.logits(images)
         parts = zip(logits.split(share) if len(silent) > 1 else [logits], labels.split(share), silent, strict=True)
