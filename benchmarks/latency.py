@@ -17,7 +17,7 @@ import numpy as np
 
 from asfosda import Campaign
 from asfosda.campaign.scoring import store
-from asfosda.query.uncertainty import Score
+from asfosda.query.uncertainty import THUMBNAIL, Score
 from asfosda.volumes.phantoms import CLASSES
 from benchmarks.harness import Server, hardware, save_result, wait_for
 from benchmarks.scene import LABELS, Scene, make_source
@@ -34,8 +34,9 @@ def prepare(scene: Scene, source: Path) -> None:
     db, rng = campaign.workspace.db, np.random.default_rng(0)
     with db.transaction():
         for case in scene.cases:
-            organs = rng.random((len(CLASSES), 2)) * (1000, 0.2)
-            store(campaign.workspace, 1, case, Score(rng.random(), rng.random(), rng.random(EMBEDDING_SIZE), organs))
+            organs = rng.random((len(CLASSES), 3)) * (1000, 0.2, 1)
+            score = Score(rng.random(), rng.random(), rng.random(EMBEDDING_SIZE), organs, rng.random(THUMBNAIL**3))
+            store(campaign.workspace, 1, case, score)
     campaign.score()
 
 

@@ -12,8 +12,9 @@ from asfosda.query.pool import Pool
 
 def pool_at(places, doubts=0.1):
     """Cases on a line, each with one organ of the same size."""
-    zeros, organs = np.zeros(len(places)), np.stack(np.broadcast_arrays(np.full(len(places), 500), doubts), axis=-1)
-    return Pool([str(n) for n in range(len(places))], zeros, zeros, np.c_[places], 3, organs=organs[:, None])
+    ids, zeros = [str(n) for n in range(len(places))], np.zeros(len(places))
+    organs = np.stack(np.broadcast_arrays(500, doubts, zeros), axis=-1)[:, None]
+    return Pool(ids, zeros, zeros, zeros[:, None], 3, organs=organs, thumbnails=np.c_[places])
 
 
 def picked(pool, taken):
@@ -30,6 +31,18 @@ def test_of_two_like_groups_the_more_doubtful_comes_first():
     places = [-10, -11, 10, 11]
     assert picked(pool_at(places, [0.1, 0.1, 0.2, 0.2]), pool_at([0]))[0] in (2, 3)
     assert picked(pool_at(places, [0.2, 0.2, 0.1, 0.1]), pool_at([0]))[0] in (0, 1)
+
+
+@pytest.mark.parametrize(("column", "other"), [(0, 2000), (2, 1.5)], ids=["size", "brightness"])
+def test_scans_whose_organ_differs_from_the_labelled_one_come_before_a_larger_group_that_does_not(column, other):
+    pool = pool_at([0] * 7)
+    pool.organs[5:, 0, column] = other
+    assert picked(pool, pool_at([0]))[0] == 5
+
+
+def test_a_class_that_is_not_found_has_the_usual_brightness():
+    points = coverage.places(np.zeros((3, 1)), np.c_[[10, 10, 0]], np.c_[[2.0, 4.0, 0.0]])
+    np.testing.assert_allclose(points[:, 2], [-1.225, 1.225, 0], atol=0.001)
 
 
 def test_doubt_does_not_grow_with_size_and_a_rare_class_counts_in_full():

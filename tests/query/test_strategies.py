@@ -72,7 +72,7 @@ def test_every_strategy_picks_distinct_cases_whatever_the_scale(strategy, size, 
     rng = np.random.default_rng(size)
     cau, ceu = rng.integers(levels, size=(2, size)).astype(float)
     pool = Pool([f"case {i}" for i in range(size)], cau, ceu, rng.integers(levels, size=(size, 4)), budget)
-    pool = replace(pool, organs=rng.integers(levels, size=(size, 3, 2)))
+    pool = replace(pool, organs=rng.integers(levels, size=(size, 3, 3)), thumbnails=pool.embeddings)
     picks = strategy(pool)
     ids = [pick.id for pick in picks]
     assert 0 < len(ids) == len(set(ids) & set(pool.ids))

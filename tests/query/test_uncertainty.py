@@ -71,8 +71,18 @@ def test_a_scan_is_scored_in_one_pass_over_its_views_as_the_formulas_say():
     np.testing.assert_array_equal(score.embedding, predict(model, image).embedding)
     won = [p[0].argmax(axis=0) == value for value in (1, 2, 3)]
     assert any(np.any(won, axis=(1, 2, 3)))
-    expected = [(here.sum(), (1 - p[0].max(axis=0))[here].sum() / max(here.sum(), 1)) for here in won]
+    maps = (1 - p[0].max(axis=0), image[0].numpy())
+    expected = [(here.sum(), *(one[here].sum() / max(here.sum(), 1) for one in maps)) for here in won]
     np.testing.assert_allclose(score.organs, expected, rtol=1e-4)
+
+
+def test_the_thumbnail_has_one_size_for_every_scan_and_shows_where_it_is_bright():
+    model, thumbnails = Model.untrained(tiny_card()), []
+    for shape in ((2, 12, 12), (9, 20, 36)):
+        image = torch.zeros(1, *shape)
+        image[..., shape[2] // 2 :] = 1
+        thumbnails.append(score_scan(model, image, [View()]).thumbnail)
+    np.testing.assert_array_equal(thumbnails, [[0, 0, 0, 1, 1, 1] * 36] * 2)
 
 
 def test_a_view_of_weight_two_counts_as_that_view_twice():

@@ -13,7 +13,7 @@ from asfosda.models.model import Model, load_model
 from asfosda.training import adaptation, fitting, patches, pseudo, step
 from asfosda.training.examples import Example
 from asfosda.training.fitting import Stage, fit
-from asfosda.training.loss import segmentation_loss
+from asfosda.training.loss import ONE_VOXEL, segmentation_loss
 from asfosda.training.optimisers import adamw, muon
 from asfosda.training.step import Step, Supervised
 from tests.support import resizing, tiny_card
@@ -143,6 +143,19 @@ def test_the_loss_is_monais():
     logits, labels = torch.randn(2, 5, 4, 6, 6), torch.randint(4, (2, 4, 6, 6))
     expected = DiceCELoss(include_background=False, to_onehot_y=True, softmax=True, batch=True)(logits, labels[:, None])
     torch.testing.assert_close(segmentation_loss(logits, labels, [(), ()]), expected)
+
+
+def test_only_the_smoothing_of_one_voxel_makes_dice_charge_for_a_speck_of_an_absent_class():
+    labels, clean = torch.zeros(1, 8, 16, 16, dtype=torch.long), torch.zeros(1, 2, 8, 16, 16)
+    clean[:, 0] = 12
+    speck = clean.clone()
+    speck[0, 1, 0, :2, :2] = 13
+    usual, ours = (
+        segmentation_loss(speck, labels, [()], *smoothing) - segmentation_loss(clean, labels, [()], *smoothing)
+        for smoothing in ((), (ONE_VOXEL,))
+    )
+    assert usual < 0.01
+    assert ours > 0.5
 
 
 def test_training_takes_one_patch_at_a_time_when_memory_runs_out(example):

@@ -64,8 +64,9 @@ def _off_the_queue(workspace: Workspace) -> list[str]:
 def scored_pool(workspace: Workspace, strategy: str | None = None) -> Pool | None:
     """The scored, unlabelled cases that are not in the queue of `strategy`."""
     rows = workspace.db.rows(
-        f"SELECT id, cau, ceu, embedding, organs, labeled OR {QUEUED} AS taken, leased_until > ?2 AS leased, place "
-        "FROM scores CROSS JOIN scans ON id = case_id WHERE version = ?3 AND NOT test ORDER BY lot",
+        f"SELECT id, cau, ceu, embedding, organs, thumbnail, labeled OR {QUEUED} AS taken, place, "
+        "leased_until > ?2 AS leased FROM scores CROSS JOIN scans ON id = case_id "
+        "WHERE version = ?3 AND NOT test ORDER BY lot",
         *(strategy, time.time(), scores_version(workspace)),
     )
     free = [row for row in rows if not row["taken"]]
@@ -78,14 +79,19 @@ def scored_pool(workspace: Workspace, strategy: str | None = None) -> Pool | Non
 def _pool_of(workspace: Workspace, rows: Sequence[sqlite3.Row]) -> Pool | None:
     if not rows:
         return None
-    ids, cau, ceu, embeddings, organs = zip(*(row[:5] for row in rows), strict=True)
+    ids, cau, ceu, embeddings, organs, thumbnails = zip(*(row[:6] for row in rows), strict=True)
     classes = len(workspace.settings.labels)  # Some may have been added since the scoring.
     return Pool(
         list(ids),
         np.array(cau),
         np.array(ceu),
-        np.frombuffer(b"".join(embeddings), "<f4").reshape(len(ids), -1),
+        _stacked(embeddings),
         budget(workspace),
         workspace.settings.candidates,
-        np.frombuffer(b"".join(one.ljust(8 * classes, b"\0") for one in organs), "<f4").reshape(-1, classes, 2),
+        _stacked([one.ljust(12 * classes, b"\0") for one in organs]).reshape(-1, classes, 3),
+        _stacked(thumbnails),
     )
+
+
+def _stacked(arrays: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(arrays), "<f4").reshape(len(arrays), -1)

@@ -62,7 +62,7 @@ def _score(workspace: Workspace, number: int) -> int:
 
 
 def store(workspace: Workspace, number: int, case_id: str, score: Score) -> None:
-    arrays = {name: getattr(score, name).astype("<f4").tobytes() for name in ("embedding", "organs")}
+    arrays = {name: getattr(score, name).astype("<f4").tobytes() for name in ("embedding", "organs", "thumbnail")}
     workspace.db.put("scores", version=number, case_id=case_id, cau=score.cau, ceu=score.ceu, **arrays)
 
 

@@ -17,7 +17,7 @@ SPECK = 0.25
 FARTHEST = 2.0
 """In standard deviations. A failed mask would otherwise lie so far out that it won as a group of one."""
 SMALLEST_SPREAD = 0.1
-"""Of a class's log volume. Where volumes hardly differ, their differences are noise."""
+"""Of a log volume, or of a z-scored intensity. Where scans hardly differ, their differences are noise."""
 
 
 def doubt_weights(voxels: np.ndarray, doubts: np.ndarray) -> np.ndarray:
@@ -31,19 +31,21 @@ def doubt_weights(voxels: np.ndarray, doubts: np.ndarray) -> np.ndarray:
     return held * doubts / np.maximum(held.sum(axis=0), 1)
 
 
-def places(embeddings: np.ndarray, voxels: np.ndarray) -> np.ndarray:
-    """A point for each case, in which its look to the encoder and its organs' sizes count alike."""
-    look, sizes = (part - part.mean(axis=0) for part in (embeddings, np.log1p(voxels)))
-    look, sizes = look / np.maximum(look.std(axis=0), 1e-9), sizes / np.maximum(sizes.std(axis=0), SMALLEST_SPREAD)
-    return np.hstack([part.clip(-FARTHEST, FARTHEST) / np.sqrt(part.shape[1]) for part in (look, sizes)])
+def places(thumbnails: np.ndarray, voxels: np.ndarray, intensities: np.ndarray) -> np.ndarray:
+    """A point for each case, in which its layout, its organs' sizes and their brightness count alike."""
+    usual = intensities.sum(axis=0) / np.maximum(np.count_nonzero(voxels, axis=0), 1)
+    parts = (thumbnails, np.log1p(voxels), np.where(voxels > 0, intensities, usual))
+    scaled = [(part - part.mean(axis=0)) / np.maximum(part.std(axis=0), SMALLEST_SPREAD) for part in parts]
+    return np.hstack([part.clip(-FARTHEST, FARTHEST) / np.sqrt(part.shape[1]) for part in scaled])
 
 
 def by_coverage(pool: Pool) -> list[Pick]:
     """Greedily lowers the doubt-weighted distance from each case to its nearest labelled or picked one."""
     free, parts = min(len(pool.ids), SAMPLE), [pool, pool.taken] if pool.taken else [pool]
-    embeddings = np.concatenate([part.embeddings[:SAMPLE] for part in parts]).astype(float)
-    voxels, doubts = np.concatenate([part.organs[:SAMPLE] for part in parts]).astype(float).transpose(2, 0, 1)
-    points, weights = places(embeddings, voxels), doubt_weights(voxels, doubts).sum(axis=1)
+    thumbnails = np.concatenate([part.thumbnails[:SAMPLE] for part in parts]).astype(float)
+    organs = np.concatenate([part.organs[:SAMPLE] for part in parts]).astype(float)
+    voxels, doubts, intensities = organs.transpose(2, 0, 1)
+    points, weights = places(thumbnails, voxels, intensities), doubt_weights(voxels, doubts).sum(axis=1)
     weights = (weights + 1e-9)[:free] / (weights + 1e-9).sum()  # A model that finds nothing still tells scans apart.
     squares = np.square(points).sum(axis=1)
     squared = squares[:, None] + squares[:free] - 2 * points @ points[:free].T
@@ -59,7 +61,7 @@ def by_coverage(pool: Pool) -> list[Pick]:
             f"The best stand-in for {figures['represents']} of the unlabelled cases, "
             f"with {figures['doubt_share']:.0%} of the model's doubt."
             if served.any()
-            else "The model cannot tell it from a case that is labelled or picked, and nothing else is left."
+            else "It looks just like a case that is labelled or picked, and nothing else is left."
         )
         picks.append(
             Pick(pool.ids[index], reason, pool.uncertainties(index) | {k: float(v) for k, v in figures.items()})

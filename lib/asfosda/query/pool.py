@@ -19,8 +19,10 @@ class Pool:
     budget: int
     candidates: str = "20%"
     """K, as a number or as a share of the cases."""
-    organs: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 2)))
-    """Shaped (cases, classes, 2): the voxels that each class wins, and the mean doubt in them."""
+    organs: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 3)))
+    """Shaped (cases, classes, 3): the voxels that each class wins, and the mean doubt and intensity in them."""
+    thumbnails: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    """Shaped (cases, cells)."""
     taken: "Pool | None" = None
     """The cases that are labelled, leased or picked already."""
 
@@ -30,7 +32,7 @@ class Pool:
 
     def uncertainties(self, index: int) -> dict[str, float]:
         scores = {"cau": float(self.cau[index]), "ceu": float(self.ceu[index]), "cdu": float(self.cdu[index])}
-        doubts = [doubt for voxels, doubt in self.organs[index] if voxels] if len(self.organs) else []
+        doubts = [doubt for voxels, doubt, _ in self.organs[index] if voxels] if len(self.organs) else []
         return scores | ({"doubt": float(np.mean(doubts))} if doubts else {})
 
 

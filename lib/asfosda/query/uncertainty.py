@@ -18,6 +18,8 @@ from asfosda.store.classes import values_in
 
 CACHED_VOXELS = 16_384
 """A CPU takes the logits of this many voxels at a time, which then stay in its cache."""
+THUMBNAIL = 6
+"""Cells along each axis."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,8 @@ class Score:
     ceu: float
     embedding: np.ndarray
     organs: np.ndarray
-    """Shaped (classes, 2): the voxels that each class wins, and its mean doubt over them, which is 1 - p."""
+    """Shaped (classes, 3): the voxels that each class wins, and over them its mean of 1 - p and mean intensity."""
+    thumbnail: np.ndarray
 
 
 def unknown_channels(card: ModelCard) -> list[int]:
@@ -72,10 +75,15 @@ def _runs(logits: Tensor) -> Iterator[Tensor]:
     return (run.contiguous() for run in logits.flatten(1).split(size, dim=1))
 
 
-def _organs(winner: Tensor, doubt: Tensor, classes: int) -> np.ndarray:
+def _organs(winner: Tensor, doubt: Tensor, image: Tensor, classes: int) -> np.ndarray:
     values = winner.flatten().long().cpu()
-    voxels, doubts = (values.bincount(weights, classes + 1)[1:] for weights in (None, doubt.flatten().double().cpu()))
-    return torch.column_stack([voxels, doubts / voxels.clamp(min=1)]).numpy()
+    inside = values.nonzero()[:, 0]
+    values = values[inside]
+    voxels = values.bincount(minlength=classes + 1)[1:]
+    sums = [
+        values.bincount(one.flatten().cpu()[inside].double(), classes + 1)[1:] for one in (doubt, image.mean(dim=0))
+    ]
+    return torch.column_stack([voxels, *(total / voxels.clamp(min=1) for total in sums)]).double().numpy()
 
 
 def cau_and_ceu(views: Iterable[tuple[Tensor, Tensor, Tensor]]) -> tuple[float, float]:
@@ -110,7 +118,7 @@ def score_scan(model: Model, image: Tensor, views: Sequence[View]) -> Score:
     def measure(view: View) -> tuple[Tensor, Tensor, Tensor]:
         prediction = predict(model, view.apply(image), reduce)
         if not of_original:
-            organs = _organs(prediction.maps[2], prediction.maps[3], len(model.card.classes))
+            organs = _organs(prediction.maps[2], prediction.maps[3], image, len(model.card.classes))
             of_original.extend([prediction.embedding.cpu().numpy(), organs])
         maps, in_view = view.invert(prediction.maps[:2])
         return maps[0], maps[1], in_view * view.weight
@@ -118,4 +126,6 @@ def score_scan(model: Model, image: Tensor, views: Sequence[View]) -> Score:
     cau, ceu = cau_and_ceu(map(measure, views))
     if not math.isfinite(cau + ceu):
         raise AsfosdaError("The model's outputs are not finite, so it cannot score. Roll back to another version.")
-    return Score(cau, ceu, *of_original)
+    embedding, organs = of_original
+    thumbnail = functional.adaptive_avg_pool3d(image, THUMBNAIL).flatten()
+    return Score(cau, ceu, embedding, organs, thumbnail.cpu().numpy())

@@ -128,6 +128,7 @@ DELETE FROM scores;
 DELETE FROM queue;
 DELETE FROM meta WHERE key = 'scored_version';
 ALTER TABLE scores ADD COLUMN organs BLOB;
+ALTER TABLE scores ADD COLUMN thumbnail BLOB;
 """
 MIGRATIONS = (SCHEMA, MEASURES, PACS, ORGANS)
 """The script at index n leads from schema version n to the next."""

@@ -10,6 +10,7 @@ from asfosda.store.settings import count_of
 from asfosda.study.options import StudyOptions
 from asfosda.training import adaptation, refining
 from asfosda.training.baselines import dpl, fsm, tt_sfuda
+from asfosda.training.loss import SMOOTHING
 from asfosda.training.optimisers import fast_adamw
 
 SOURCE_ONLY, ALL_LABELS, PAPER, OURS = "source_only", "target_supervision", "asfosda_paper", "asfosda"
@@ -18,6 +19,7 @@ WITHOUT_A_PART: dict[str, adaptation.Method] = {
     "adamw": partial(refining.adapt, optimisers=fast_adamw),
     "undistorted": partial(refining.adapt, distort=False),
     "once": partial(refining.adapt, rounds=1, tidy=False),
+    "unsmoothed": partial(refining.adapt, smoothing=SMOOTHING),
 }
 TRAINING: dict[str, adaptation.Method | None] = {
     OWN_TRAINING: None,

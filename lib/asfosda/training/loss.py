@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 
 SMOOTHING = 1e-5
+"""In voxels, as in MONAI. A class that a batch lacks then has Dice 0 whatever the model marks."""
+ONE_VOXEL = 1.0
+"""With this smoothing, such a class has Dice 1 until the model marks some of it. False positives then have a price."""
 
 
-def segmentation_loss(logits: Tensor, labels: Tensor, silent: Sequence[Sequence[int]]) -> Tensor:
+def segmentation_loss(
+    logits: Tensor, labels: Tensor, silent: Sequence[Sequence[int]], smoothing: float = SMOOTHING
+) -> Tensor:
     """The loss of logits (batch, channels, ...) against labels (batch, ...).
 
     It equals cross-entropy plus MONAI's batch `DiceLoss` without the background, but builds no one-hot labels.
@@ -21,7 +26,7 @@ def segmentation_loss(logits: Tensor, labels: Tensor, silent: Sequence[Sequence[
     of_label, flat, channels = log_p.gather(1, labels[:, None]).flatten(), labels.flatten(), log_p.shape[1]
     overlap = log_p.new_zeros(channels).scatter_add(0, flat, of_label.exp())
     sizes = log_p.exp().flatten(2).sum(dim=(0, 2)) + flat.bincount(minlength=channels)
-    return 1 - ((2 * overlap + SMOOTHING) / (sizes + SMOOTHING))[1:].mean() - of_label.mean()
+    return 1 - ((2 * overlap + smoothing) / (sizes + smoothing))[1:].mean() - of_label.mean()
 
 
 def _merge(log_p: Tensor, channels: list[int]) -> Tensor:

@@ -14,6 +14,7 @@ from asfosda.models.model import Model
 from asfosda.training.adaptation import Run, begin
 from asfosda.training.examples import Example, Image
 from asfosda.training.fitting import Stage
+from asfosda.training.loss import ONE_VOXEL
 from asfosda.training.optimisers import Optimisers, muon
 from asfosda.training.pseudo import pseudo_labels
 from asfosda.training.step import BATCH_SIZE, Supervised
@@ -37,6 +38,7 @@ def adapt(
     distort: bool = True,
     rounds: int = ROUNDS,
     tidy: bool = True,
+    smoothing: float = ONE_VOXEL,
 ) -> int:
     """Each round makes its pseudo-labels anew, with the model as it then is. A study's ablation sets the keywords."""
     ends = np.linspace(SUPERVISED_SHARE * steps, steps, rounds + 1) if pool else np.array([steps])
@@ -49,7 +51,7 @@ def adapt(
         if index:
             run.report("Pseudo-labels", start, steps)
             pseudo = pseudo_labels(model, pool.values(), run.folder, labeler)
-        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong)
+        objective = Supervised([labeled, pseudo] if pseudo else [labeled], strong, smoothing)
         stage = Stage(
             name,
             objective,

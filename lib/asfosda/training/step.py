@@ -12,7 +12,7 @@ from asfosda.inference.deciding import merge
 from asfosda.models.hardware import autocast
 from asfosda.models.model import Model
 from asfosda.training.examples import Example
-from asfosda.training.loss import segmentation_loss
+from asfosda.training.loss import SMOOTHING, segmentation_loss
 from asfosda.training.patches import draw_patch
 
 BATCH_SIZE = 2
@@ -74,6 +74,7 @@ class Supervised:
     """Each group fills an equal part of every batch and has its own loss. The losses are added."""
     strong: bool = False
     """Whether patches are also deformed and restyled."""
+    smoothing: float = SMOOTHING
 
     def __call__(self, step: Step) -> Tensor:
         share = BATCH_SIZE // len(self.groups)
@@ -82,4 +83,4 @@ class Supervised:
         silent = [[e.silent for e in examples[start : start + share]] for start in range(0, len(examples), share)]
         logits = step.logits(images)
         parts = zip(logits.split(share) if len(silent) > 1 else [logits], labels.split(share), silent, strict=True)
-        return torch.stack([segmentation_loss(*part) for part in parts]).sum()
+        return torch.stack([segmentation_loss(*part, self.smoothing) for part in parts]).sum()
