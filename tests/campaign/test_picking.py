@@ -116,6 +116,16 @@ def test_a_copy_of_a_case_is_worth_a_label_only_if_that_case_gets_none(warm, tru
         assert set(ids(warm.next(99))[-2:]) == alike - {first}
 
 
+def test_a_case_put_first_counts_as_labelled_for_the_picks_behind_it(warm):
+    studies, (best,) = warm.workspace.studies, ids(warm.next())
+    shutil.copy(studies / f"{best}.nii.gz", studies / "copy.nii.gz")
+    warm.score()
+    (first,) = ids(warm.next())
+    (other,) = {best, "copy"} - {first}
+    warm.put_first(other)
+    assert ids(warm.next(2))[1] != first
+
+
 def test_an_exclusion_that_is_undone_leaves_the_queue_as_it_was(warm):
     order = ids(warm.next(99))
     warm.exclude(order[0], "Being checked")

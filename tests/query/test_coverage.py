@@ -23,8 +23,25 @@ def picked(pool, taken):
 
 def test_the_middle_of_the_largest_unlabelled_group_comes_first_and_an_outlier_later():
     places = [0.1, -0.1, 0.2, 9, 10, 11, 9.5, 10.5, -9, -10, -11, -25]
-    assert picked(pool_at(places), pool_at([0]))[:3] == [4, 9, 11]
+    order = picked(pool_at(places), pool_at([0]))
+    assert order[:2] == [4, 9]
+    assert order.index(11) < min(order.index(near_copy) for near_copy in (0, 1, 2))
     assert picked(pool_at(places), pool_at([0, 10]))[0] == 9
+
+
+def test_a_scan_without_the_organ_waits_unless_others_are_like_it():
+    def first(failed):
+        pool = pool_at([*np.linspace(-1, 1, 12), *[-4] * failed], [0.02] * 11 + [0.1] * (1 + failed))
+        pool.organs[12:] = 0
+        return picked(pool, pool_at([0]))[0]
+
+    assert first(failed=1) < 12
+    assert first(failed=3) == 12
+
+
+def test_the_last_unlabelled_case_holds_all_the_doubt():
+    (pick,) = by_coverage(replace(pool_at([1]), taken=pool_at([0, 2])))
+    assert pick.figures["doubt_share"] == 1
 
 
 def test_of_two_like_groups_the_more_doubtful_comes_first():

@@ -76,6 +76,14 @@ def test_a_scan_is_scored_in_one_pass_over_its_views_as_the_formulas_say():
     np.testing.assert_allclose(score.organs, expected, rtol=1e-4)
 
 
+def test_a_class_that_the_model_has_not_met_changes_no_other_class_s_volume_or_doubt():
+    model, image = Model.untrained(tiny_card()), torch.randn(1, 8, 16, 16, generator=torch.Generator().manual_seed(0))
+    grown = grow_head(model, [*model.card.classes, "aorta", "stomach"])
+    before, after = (score_scan(one, image, [View()]).organs for one in (model, grown))
+    assert before[:, 0].any()
+    np.testing.assert_allclose(after, np.vstack([before, np.zeros((2, 3))]), atol=1e-5)
+
+
 def test_the_thumbnail_has_one_size_for_every_scan_and_shows_where_it_is_bright():
     model, thumbnails = Model.untrained(tiny_card()), []
     for shape in ((2, 12, 12), (9, 20, 36)):

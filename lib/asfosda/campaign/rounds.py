@@ -55,9 +55,9 @@ def _follows_labels(workspace: Workspace, strategy: str | None) -> bool:
 
 
 def _off_the_queue(workspace: Workspace) -> list[str]:
-    """The cases that are passed over, and those that are labelled or leased without being picks."""
-    passed_over = "place < 0 OR test OR NOT present OR excluded NOT NULL OR problem NOT NULL"
-    sql = f"SELECT id FROM cases WHERE {passed_over} OR (labeled OR leased_until > ?2) AND NOT {QUEUED} ORDER BY id"
+    """The cases that are put first or passed over, and those that are labelled or leased without being picks."""
+    moved = "place != 0 OR test OR NOT present OR excluded NOT NULL OR problem NOT NULL"
+    sql = f"SELECT id FROM cases WHERE {moved} OR (labeled OR leased_until > ?2) AND NOT {QUEUED} ORDER BY id"
     return workspace.db.column(sql, DEFAULT, time.time())
 
 
@@ -65,15 +65,15 @@ def scored_pool(workspace: Workspace, strategy: str | None = None) -> Pool | Non
     """The scored, unlabelled cases that are not in the queue of `strategy`."""
     rows = workspace.db.rows(
         f"SELECT id, cau, ceu, embedding, organs, thumbnail, labeled OR {QUEUED} AS taken, place, "
-        "leased_until > ?2 AS leased FROM scores CROSS JOIN scans ON id = case_id "
+        "leased_until > ?2 OR place > 0 AS held FROM scores CROSS JOIN scans ON id = case_id "
         "WHERE version = ?3 AND NOT test ORDER BY lot",
         *(strategy, time.time(), scores_version(workspace)),
     )
     free = [row for row in rows if not row["taken"]]
     if not _follows_labels(workspace, strategy):
         return _pool_of(workspace, free)
-    pool = _pool_of(workspace, [row for row in free if not row["leased"] and row["place"] >= 0])
-    return pool and replace(pool, taken=_pool_of(workspace, [row for row in rows if row["taken"] or row["leased"]]))
+    pool = _pool_of(workspace, [row for row in free if not row["held"] and row["place"] >= 0])
+    return pool and replace(pool, taken=_pool_of(workspace, [row for row in rows if row["taken"] or row["held"]]))
 
 
 def _pool_of(workspace: Workspace, rows: Sequence[sqlite3.Row]) -> Pool | None:

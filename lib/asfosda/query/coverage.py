@@ -15,7 +15,9 @@ SAMPLE = 1500
 SPECK = 0.25
 """A rare class with less than this share of its usual volume counts as only partly there."""
 FARTHEST = 2.0
-"""In standard deviations. A failed mask would otherwise lie so far out that it won as a group of one."""
+"""In standard deviations, so that a few failed masks do not outweigh the rest of the pool."""
+ALONE = 0.1
+"""The worth of a case that stands in for no other. It is often blank, a localiser, or of another part of the body."""
 SMALLEST_SPREAD = 0.1
 """Of a log volume, or of a z-scored intensity. Where scans hardly differ, their differences are noise."""
 
@@ -46,14 +48,16 @@ def by_coverage(pool: Pool) -> list[Pick]:
     organs = np.concatenate([part.organs[:SAMPLE] for part in parts]).astype(float)
     voxels, doubts, intensities = organs.transpose(2, 0, 1)
     points, weights = places(thumbnails, voxels, intensities), doubt_weights(voxels, doubts).sum(axis=1)
-    weights = (weights + 1e-9)[:free] / (weights + 1e-9).sum()  # A model that finds nothing still tells scans apart.
+    weights = weights[:free] + 1e-9  # A model that finds nothing still tells scans apart.
+    weights /= weights.sum()
     squares = np.square(points).sum(axis=1)
     squared = squares[:, None] + squares[:free] - 2 * points @ points[:free].T
     distances = np.sqrt(squared.round(10).clip(min=0)).astype(np.float32)
     nearest = distances[free:].min(axis=0, initial=distances.max())
     picks, left = [], np.ones(free, bool)
     for _ in range(min(ROUND, free)):
-        gains = np.maximum(nearest - distances[:free], 0) @ weights
+        closer = np.maximum(nearest - distances[:free], 0)
+        gains = closer @ weights * np.where((closer > 0).sum(axis=1) > 1, 1, ALONE)
         index = int(np.argmax(np.where(left, gains.round(7), -1)))
         served = distances[index] < nearest
         figures = {"represents": round(served.sum() * len(pool.ids) / free), "doubt_share": weights[served].sum()}

@@ -57,10 +57,16 @@ def entropy_and_energy(logits: Tensor, unknown: Sequence[int]) -> Tensor:
     return torch.cat(parts, dim=1).unflatten(1, logits.shape[1:])
 
 
-def winner_and_doubt(logits: Tensor) -> Tensor:
-    """The most probable class at each voxel, and off the background one minus its probability, shaped (2, ...)."""
+def winner_and_doubt(logits: Tensor, untrained: list[int]) -> Tensor:
+    """The most probable class at each voxel, and off the background one minus its probability, shaped (2, ...).
+
+    As in a served mask, the probability of the `untrained` classes is the background's.
+    """
     parts = []
     for run in _runs(logits):
+        if untrained:
+            run = torch.cat([run[[0, *untrained]].logsumexp(dim=0, keepdim=True), run[1:]])
+            run[untrained] = -math.inf
         winner, doubt = run.new_zeros((2, run.shape[1]))
         # Most voxels are plain background, and a maximum without its index is much cheaper.
         inside = (run[1:].amax(dim=0) > run[0]).nonzero()[:, 0]
@@ -107,13 +113,13 @@ def cau_and_ceu(views: Iterable[tuple[Tensor, Tensor, Tensor]]) -> tuple[float, 
 
 def score_scan(model: Model, image: Tensor, views: Sequence[View]) -> Score:
     """CAU, CEU and the embedding, with one forward pass for each view. The first view is the original."""
-    unknown = unknown_channels(model.card)
+    unknown, untrained = unknown_channels(model.card), values_in(model.card.classes, model.card.untrained)
     image = image.to(model.device)
     of_original: list[np.ndarray] = []
 
     def reduce(logits: Tensor) -> Tensor:
         maps = entropy_and_energy(logits, unknown)
-        return maps if of_original else torch.cat([maps, winner_and_doubt(logits)])
+        return maps if of_original else torch.cat([maps, winner_and_doubt(logits, untrained)])
 
     def measure(view: View) -> tuple[Tensor, Tensor, Tensor]:
         prediction = predict(model, view.apply(image), reduce)
