@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Server, hardware, save_result, wait_for
+from benchmarks.harness import Server, wait_for
+from benchmarks.recording import hardware, save_result
 from benchmarks.scene import LABELS, Scene, holds, make_source
 
 

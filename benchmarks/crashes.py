@@ -16,7 +16,8 @@ import numpy as np
 import psutil
 
 from asfosda.store import files
-from benchmarks.harness import Server, hardware, save_result, wait_for
+from benchmarks.harness import Server, wait_for
+from benchmarks.recording import hardware, save_result
 from benchmarks.scene import LABELS, Scene, holds, make_source
 
 MOMENTS = ("submit", "publish", "score", "train")

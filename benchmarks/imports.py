@@ -23,7 +23,7 @@ from asfosda.volumes.dataset import read_dataset
 from asfosda.volumes.metrics import dice
 from asfosda.volumes.reading import read_volume
 from benchmarks.bundles import bundle_config, write_bundle
-from benchmarks.harness import hardware, save_result
+from benchmarks.recording import hardware, save_result
 
 NNUNETS = {
     "nnunet_plain": ("chaos_mr", "MR", "ExperimentPlanner", "9", "5", "5"),

@@ -19,7 +19,8 @@ from asfosda import Campaign
 from asfosda.campaign.scoring import store
 from asfosda.query.uncertainty import THUMBNAIL, Score
 from asfosda.volumes.phantoms import CLASSES
-from benchmarks.harness import Server, hardware, save_result, wait_for
+from benchmarks.harness import Server, wait_for
+from benchmarks.recording import hardware, save_result
 from benchmarks.scene import LABELS, Scene, make_source
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from typing import Any
 import asfosda
 from asfosda import Campaign
 from asfosda.volumes.phantoms import CLASSES, write_phantoms
-from benchmarks.harness import hardware, save_result
+from benchmarks.recording import hardware, save_result
 from benchmarks.scene import KNOWN
 
 POOL, TEST, EVERY, PICKS, STEPS = 100, 50, 5, 6, 400

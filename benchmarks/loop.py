@@ -16,7 +16,8 @@ import psutil
 import asfosda
 from asfosda.volumes.dataset import class_names
 from benchmarks.annotator import evaluate_served_model, label_and_train
-from benchmarks.harness import Server, hardware, save_result
+from benchmarks.harness import Server
+from benchmarks.recording import hardware, save_result
 
 # The source set, its classes, the target set, and the number of labels with the seed case.
 TASKS = {

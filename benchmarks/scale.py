@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from asfosda import Campaign
-from benchmarks.harness import hardware, save_result
+from benchmarks.recording import hardware, save_result
 from benchmarks.scene import LABELS, Scene, make_source
 from benchmarks.speed.race import own_process, peak_gb
 

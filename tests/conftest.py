@@ -16,6 +16,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Run tests/gpu, and nothing else.")
+
+
+def pytest_configure(config):
+    if not config.getoption("gpu"):  # The other tests expect the small plans and the repeatable results of a CPU.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_ignore_collect(collection_path, config):
+    return collection_path.is_relative_to(config.rootpath / "tests" / "gpu") != config.getoption("gpu") or None
+
+
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory, worker_id):
     """Builds a folder once for all workers, and for the tests that they run in a namespace."""

@@ -29,7 +29,7 @@ from asfosda.volumes.phantoms import write_phantoms
 from asfosda.volumes.pipelines.resampling import resize
 from asfosda.volumes.reading import read_volume
 from benchmarks.bundles import bundle_config, write_bundle
-from benchmarks.harness import hardware, store_result
+from benchmarks.recording import hardware, store_result
 
 NETWORKS = ("unet", "swin_unetr", "imported")
 FULL_SIZE = (512, 512, 500)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import joblib
+import numpy as np
 import torch
 
 from asfosda.errors import AsfosdaError
@@ -37,6 +38,12 @@ def training_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A plain copy to a GPU waits for all earlier work. This does not, so a step is prepared during the last."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

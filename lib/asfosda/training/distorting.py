@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from asfosda.models.hardware import upload
+
 BEND = 0.03
 """The standard deviation of a control point's shift, as a share of the patch's side."""
 CONTROL_POINTS = 5
@@ -22,7 +24,7 @@ def deformation(plane: Sequence[int], rng: np.random.Generator, device: torch.de
     places = torch.stack(torch.meshgrid(*(torch.arange(n, device=device) - n / 2 for n in plane), indexing="ij"))
     stretch = torch.einsum("ij,jrc->irc", _tensor(rng.uniform(-MAX_STRETCH, MAX_STRETCH, (2, 2)), device), places)
     bend = _smooth_noise((2, CONTROL_POINTS, CONTROL_POINTS), plane, rng, device)
-    return stretch + BEND * bend * torch.tensor(plane, device=device)[:, None, None]
+    return stretch + BEND * bend * _tensor(np.array(plane), device)[:, None, None]
 
 
 def restyled(image: Tensor, rng: np.random.Generator) -> Tensor:
@@ -59,4 +61,4 @@ def _smooth_noise(
 
 
 def _tensor(values: np.ndarray, device: torch.device) -> Tensor:
-    return torch.tensor(values, dtype=torch.float32, device=device)
+    return upload(values.astype(np.float32), device)

@@ -23,10 +23,15 @@ def segmentation_loss(
     log_p = logits.log_softmax(dim=1)
     if any(silent):
         log_p = torch.stack([_merge(one, list(channels)) for one, channels in zip(log_p, silent, strict=True)])
-    of_label, flat, channels = log_p.gather(1, labels[:, None]).flatten(), labels.flatten(), log_p.shape[1]
-    overlap = log_p.new_zeros(channels).scatter_add(0, flat, of_label.exp())
-    sizes = log_p.exp().flatten(2).sum(dim=(0, 2)) + flat.bincount(minlength=channels)
+    of_label, channels = log_p.gather(1, labels[:, None])[:, 0], log_p.shape[1]
+    overlap = _by_label(of_label.exp(), labels, channels)
+    sizes = log_p.exp().flatten(2).sum(dim=(0, 2)) + _by_label(torch.ones_like(of_label), labels, channels)
     return 1 - ((2 * overlap + smoothing) / (sizes + smoothing))[1:].mean() - of_label.mean()
+
+
+def _by_label(values: Tensor, labels: Tensor, channels: int) -> Tensor:
+    """The sum for each label. Each row is summed first, so that a GPU's threads do not all queue for one number."""
+    return values.new_zeros(*values.shape[:-1], channels).scatter_add(-1, labels, values).flatten(0, -2).sum(dim=0)
 
 
 def _merge(log_p: Tensor, channels: list[int]) -> Tensor:

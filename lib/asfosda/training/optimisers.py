@@ -1,6 +1,7 @@
 """How each recipe turns gradients into updates."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -65,26 +66,34 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
+        by_side: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for weight in (weight for weight in group["params"] if weight.grad is not None):
             gradient, state = weight.grad.movedim(1, -1), self.state[weight]  # Channels are last in memory.
             if not state:
                 state["momentum"] = torch.zeros_like(gradient)
             ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM).flatten(1)
-            update = _orthogonal(ahead).reshape(gradient.shape)
-            weight.mul_(1 - group["lr"] * WEIGHT_DECAY)
-            weight.movedim(1, -1).sub_(update, alpha=0.2 * group["lr"] * math.sqrt(max(ahead.shape)))
+            by_side[min(ahead.shape)].append((weight.movedim(1, -1), ahead))
+        for side, pairs in by_side.items():
+            wide = [ahead if len(ahead) == side else ahead.T for _, ahead in pairs]
+            factors = _orthogonalising(torch.stack([matrix @ matrix.T for matrix in wide]))
+            for (weight, ahead), factor in zip(pairs, factors, strict=True):
+                update = factor @ ahead if len(ahead) == side else ahead @ factor.T
+                weight.mul_(1 - group["lr"] * WEIGHT_DECAY)
+                weight.sub_(update.view(weight.shape), alpha=0.2 * group["lr"] * math.sqrt(max(ahead.shape)))
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
-    """Brings a matrix's singular values close to 1. Newton-Schulz runs on its Gram matrix, which is much smaller."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonal(matrix.T).T
-    gram, (linear, cubic, quintic) = matrix @ matrix.T, QUINTIC
-    squared_norm, identity = gram.trace().clamp(min=1e-30), torch.eye(len(gram), device=gram.device)
-    gram, product = gram / squared_norm, identity * squared_norm.rsqrt()
+def _orthogonalising(grams: Tensor) -> Tensor:
+    """From a batch of Gram matrices, the factors that bring each matrix's singular values close to 1.
+
+    Newton-Schulz runs on these, which are much smaller than the matrices, and which many layers have in one size.
+    """
+    linear, cubic, quintic = QUINTIC
+    squared_norms = grams.diagonal(dim1=1, dim2=2).sum(dim=1).clamp(min=1e-30)[:, None, None]
+    identity = torch.eye(grams.shape[1], device=grams.device)
+    grams, product = grams / squared_norms, identity * squared_norms.rsqrt()
     for left in reversed(range(NEWTON_SCHULZ_STEPS)):
-        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic).add_(identity, alpha=linear)
-        product = factor @ product
+        factor = torch.baddbmm(grams, grams, grams, beta=cubic, alpha=quintic).add_(identity, alpha=linear)
+        product = factor.bmm(product)
         if left:
-            gram = factor @ gram @ factor
-    return product @ matrix
+            grams = factor.bmm(grams).bmm(factor)
+    return product

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from asfosda.models.card import ModelCard
+from asfosda.models.hardware import upload
 from asfosda.training.distorting import deformation, restyled
 from asfosda.training.examples import Example
 from asfosda.volumes.pipelines.resampling import rotation_grid, sample_slices
@@ -51,7 +52,7 @@ def draw_patch(
         image_patch = restyled(image_patch, rng)
     flips = [axis - 3 for axis in card.preprocessing.flippable_axes if rng.random() < FLIP_CHANCE]
     image_patch, label_patch = (part.movedim(-3, axis - 3).flip(flips) for part in (image_patch, label_patch))
-    return _vary_intensity(image_patch, torch.from_numpy(example.spread).to(device), rng), label_patch.long()
+    return _vary_intensity(image_patch, upload(example.spread, device), rng), label_patch.long()
 
 
 def strong_view(images: Tensor, rng: np.random.Generator) -> Tensor:
@@ -88,7 +89,7 @@ def _box_around(patch: np.ndarray, degrees: float, zoom: float, aspect: float) -
 
 def _crop(array: np.ndarray, start: np.ndarray, shape: np.ndarray, device: torch.device) -> Tensor:
     low, high = np.maximum(start, 0), np.minimum(start + shape, array.shape[-3:])
-    inside = torch.from_numpy(np.array(array[(..., *map(slice, low, high))], order="C")).to(device)
+    inside = upload(np.array(array[(..., *map(slice, low, high))], order="C"), device)
     margins = np.column_stack([low - start, start + shape - high])
     return functional.pad(inside, margins[::-1].ravel().tolist())
 

@@ -13,6 +13,8 @@ CLOSE = 3.0
 """A channel whose logit is always further below the best is too weak to win between voxels."""
 BLOCK = 16
 """The side, in the network's voxels, of the blocks that are resampled one at a time."""
+GPU_BLOCK = 128
+"""A GPU is quicker with few blocks. This is their side on the finer of the two grids."""
 
 
 def shortlist(logits: Tensor) -> Tensor:
@@ -46,10 +48,9 @@ def interpolated_winners(listed: Tensor, weights: Sequence[Tensor], *, probabili
 
     Where one channel wins throughout a block, it wins at every point in between, so most blocks need no arithmetic.
     """
-    listed = listed.cpu()
-    coarse = winner(listed).contiguous().numpy()
-    result = torch.zeros([len(matrix) for matrix in weights], dtype=torch.uint8)
-    for block in itertools.product(*map(_blocks, weights)):
+    coarse = winner(listed).contiguous().cpu().numpy()
+    result = listed.new_zeros([len(matrix) for matrix in weights], dtype=torch.uint8)
+    for block in itertools.product(*(_blocks(matrix, listed.device) for matrix in weights)):
         to, source, (x, y, z) = zip(*block, strict=True)
         if (lowest := coarse[source].min()) != coarse[source].max():
             channels, maps = zip(*planes(listed[(slice(None), *source)], probabilities=probabilities), strict=True)
@@ -58,15 +59,16 @@ def interpolated_winners(listed: Tensor, weights: Sequence[Tensor], *, probabili
             result[to] = resized_argmax(zip(channels, resampled, strict=True), lambda plane: plane)
         elif lowest:
             result[to] = int(lowest)
-    return result
+    return result.cpu()
 
 
-def _blocks(matrix: Tensor) -> list[tuple[slice, slice, Tensor]]:
+def _blocks(matrix: Tensor, device: torch.device) -> list[tuple[slice, slice, Tensor]]:
     """Runs of an axis: the new voxels, the old ones that they are made from, and that part of the matrix."""
-    run, blocks = max(1, round(BLOCK * matrix.shape[0] / matrix.shape[1])), []
+    zoom, blocks = matrix.shape[0] / matrix.shape[1], []
+    run = max(1, round(BLOCK * zoom if device.type == "cpu" else GPU_BLOCK * min(zoom, 1)))
     for start in range(0, len(matrix), run):
         to = slice(start, start + run)
         used = (matrix[to].abs() > 1e-5).any(dim=0).nonzero()
         source = slice(int(used[0]), int(used[-1]) + 1)
-        blocks.append((to, source, matrix[to, source].contiguous()))
+        blocks.append((to, source, matrix[to, source].contiguous().to(device)))
     return blocks
