@@ -8,17 +8,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import httpx
 import psutil
 from monailabel.client import MONAILabelClient
 
 APP = Path(__file__).resolve().parents[1] / "apps" / "asfosda"
-T = TypeVar("T")
 
 
-def wait_for(condition: Callable[[], T | None], seconds: float = 180, every: float = 0.1) -> T:
+def wait_for[T](condition: Callable[[], T | None], seconds: float = 180, every: float = 0.1) -> T:
     """The first true value of `condition`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

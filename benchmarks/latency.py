@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from benchmarks.harness import Server, wait_for
 from benchmarks.recording import hardware, save_result
 from benchmarks.scene import LABELS, Scene, make_source
 
-T = TypeVar("T")
 EMBEDDING_SIZE = 128
 
 
@@ -48,7 +47,7 @@ def measure(server: Server, scene: Scene, rounds: int) -> dict[str, Any]:
     """
     times: dict[str, list[float]] = {}
 
-    def timed(name: str, request: Callable[[], T]) -> T:
+    def timed[T](name: str, request: Callable[[], T]) -> T:
         started = time.perf_counter()
         result = request()
         times.setdefault(name, []).append(1000 * (time.perf_counter() - started))

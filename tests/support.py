@@ -66,8 +66,7 @@ def save_dicom(original, folder, **tags):
         data.ImageOrientationPatient = (affine[:3, :2] / spacing[:2]).T.ravel().round(8).tolist()
         data.PixelSpacing, (data.Rows, data.Columns) = spacing[1::-1].round(5).tolist(), plane.shape
         data.RescaleSlope, data.RescaleIntercept, data.PixelData = 1, -index, (plane + index).astype("<i2").tobytes()
-        data.is_little_endian, data.is_implicit_VR = True, False
-        data.save_as(folder / f"IM{index * 7919 % 1009}", write_like_original=False)
+        data.save_as(folder / f"IM{index * 7919 % 1009}", enforce_file_format=True)
     return folder
 
 

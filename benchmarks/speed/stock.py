@@ -25,7 +25,7 @@ PAIR = ("image", "label")
 def load(file: Path) -> Model:
     """The network as MONAI builds it, without our choice of kernels and memory layout."""
     model = load_model(file, find_hardware().device)
-    model.network.module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model.network.module.to(memory_format=torch.contiguous_format)
     for layer in model.network.module.modules():
         if type(layer).__module__.startswith("asfosda"):
             layer.__class__ = type(layer).__base__  # type: ignore[assignment]

@@ -8,17 +8,13 @@ campaign.train()
 """
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
 from asfosda.errors import AsfosdaError
-
-if TYPE_CHECKING:
-    from asfosda.campaign import Campaign
-    from asfosda.campaign.segmenting import segment
-    from asfosda.study.running import run_study
-    from asfosda.training.pretraining import pretrain
-    from asfosda.volumes.evaluation import evaluate
+lazy from asfosda.campaign import Campaign
+lazy from asfosda.campaign.segmenting import segment
+lazy from asfosda.study.running import run_study
+lazy from asfosda.training.pretraining import pretrain
+lazy from asfosda.volumes.evaluation import evaluate
 
 __all__ = ["AsfosdaError", "Campaign", "evaluate", "pretrain", "run_study", "segment"]
 
@@ -27,18 +23,3 @@ __all__ = ["AsfosdaError", "Campaign", "evaluate", "pretrain", "run_study", "seg
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # Torch takes fresh memory for each large tensor. In huge pages, the system hands it over several times faster.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-
-# Each is imported on first use, because some of them need torch.
-_HOMES = {
-    "Campaign": "campaign",
-    "segment": "campaign.segmenting",
-    "pretrain": "training.pretraining",
-    "run_study": "study.running",
-    "evaluate": "volumes.evaluation",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'asfosda' has no attribute {name!r}")
-    return getattr(import_module(f"asfosda.{_HOMES[name]}"), name)

@@ -3,16 +3,14 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 10
 
 
-def track(items: Sequence[T], description: str) -> Iterator[T]:
+def track[T](items: Sequence[T], description: str) -> Iterator[T]:
     """Yield `items` and show how many are done."""
     if not items:
         return

@@ -93,3 +93,9 @@ for layer in ("store", "volumes", "models", "inference", "query", "training", "c
 assert "monailabel" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_serving_without_monai_label_says_how_to_get_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "monailabel", None)
+    assert main(["serve", str(tmp_path)]) == 1
+    assert "scripts/setup" in capsys.readouterr().err

@@ -187,7 +187,7 @@ class Campaign:
         return versions.roll_back(self.workspace, version, self.who).model_dump(mode="json")
 
     @cached_property
-    def segmenter(self) -> "Segmenter":
+    def segmenter(self) -> Segmenter:
         from asfosda.campaign.segmenter import Segmenter
 
         return Segmenter(self.workspace)
@@ -230,5 +230,5 @@ def folders(studies: PathLike, workspace: PathLike | None) -> tuple[Path, Path |
 def _login() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under an id that has no name.
+    except KeyError, OSError:  # A container may run under an id that has no name.
         return "unknown"

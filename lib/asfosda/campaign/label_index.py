@@ -34,7 +34,7 @@ def final_labels(workspace: Workspace, *, test: bool = False) -> dict[str, sqlit
     return {row["case_id"]: row for row in rows}
 
 
-def describe(label: "Label", classes: Sequence[str], complete: Sequence[str] | None) -> dict[str, Any]:
+def describe(label: Label, classes: Sequence[str], complete: Sequence[str] | None) -> dict[str, Any]:
     """The index columns that follow from a label's content. By default it speaks for the classes that it names."""
     complete = among(classes, list(label.names.values()) if complete is None else complete)
     return {

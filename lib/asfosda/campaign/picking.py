@@ -33,7 +33,7 @@ def next_cases(workspace: Workspace, count: int, strategy: str, *, lease_to: str
     return picks
 
 
-def _in_order(workspace: Workspace, strategy: str, count: int) -> Generator[Pick, None, None]:
+def _in_order(workspace: Workspace, strategy: str, count: int) -> Generator[Pick]:
     """Free cases, best first. One that follows another of its patient waits a turn, unless a person put it first."""
     db, moment = workspace.db, time.time()
     last_offered = (

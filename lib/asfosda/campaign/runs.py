@@ -44,7 +44,7 @@ class Progress:
         self._started, self._written = time.monotonic(), 0.0
         self._state: dict[str, Any] = {"kind": kind, "started": now(), "stage": "Reading", "step": 0, "steps": 1}
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         self._write("running")
         return self
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors.numpy import save
@@ -24,8 +24,6 @@ from asfosda.query.strategies import DEFAULT
 from asfosda.query.uncertainty import Score, score_scan
 from asfosda.store.workspace import Workspace
 from asfosda.volumes.cache import ScanCache
-
-T = TypeVar("T")
 
 
 def score_pool(workspace: Workspace) -> dict[str, Any]:
@@ -86,7 +84,7 @@ def _served_after_training(workspace: Workspace) -> int:
         return versions.served_number(workspace)
 
 
-def _results(
+def _results[T](
     workspace: Workspace, number: int, cases: Sequence[str], work: Callable[[Model, Tensor], T], exact: bool
 ) -> Iterator[tuple[str, T]]:
     """The result for each case whose scan can be read and stays the same. Each is yielded within a transaction."""

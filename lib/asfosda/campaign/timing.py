@@ -37,7 +37,7 @@ class Rule(Options):
     def _known_zone(cls, value: str | None) -> str | None:
         try:
             return None if value is None else ZoneInfo(value).key
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise ValueError("give an IANA name, such as Europe/Berlin or UTC") from None
 
     @model_validator(mode="after")

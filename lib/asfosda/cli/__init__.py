@@ -7,6 +7,7 @@ import typer
 
 from asfosda.cli import care, loop, models, study
 from asfosda.errors import EXPECTED, explain
+lazy from asfosda.models.team import under_torchrun
 
 app = typer.Typer(
     help="Adapt a segmentation model to new scans and new organs, from a few well-chosen labels.",
@@ -28,8 +29,6 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return run()
-        from asfosda.models.team import under_torchrun
-
         return under_torchrun(run)
     except typer.TyperException as error:
         print(f"error: {' '.join(error.format_message().split())}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,9 @@ from asfosda.cli.options import (
     open_campaign,
 )
 from asfosda.cli.output import report, status_lines, stored_line
+from asfosda.errors import AsfosdaError
+lazy from asfosda.campaign import Campaign
+lazy from asfosda.campaign.duties import scores_are_behind
 
 commands = Typer()
 
@@ -67,8 +71,6 @@ def init(
 ) -> None:
     """Start a campaign, or change its settings."""
     settings = given(**{name: value for name, value in locals().items() if name not in ("studies", "as_json")})
-    from asfosda.campaign import Campaign
-
     campaign = Campaign.init(studies, **settings)
     if campaign.status()["pacs"]:
         campaign.sync()
@@ -95,6 +97,8 @@ def serve(
     workspace: Workspace = None,
 ) -> None:
     """Run the MONAI Label server on a campaign."""
+    if not find_spec("monailabel"):
+        raise AsfosdaError("The server needs MONAI Label. Run scripts/setup in ASFOSDA's folder, and use its .venv.")
     opened = open_campaign(studies, workspace).workspace
     app = opened.folder / "app"
     app.mkdir(exist_ok=True)
@@ -123,8 +127,6 @@ def next_cases(
     as_json: Json = False,
 ) -> None:
     """Show which cases to label next, and why."""
-    from asfosda.campaign.duties import scores_are_behind
-
     campaign = open_campaign(studies, workspace)
     picks = campaign.next(count, strategy=strategy, lease=lease)
     lines = [f"{pick.id}: {pick.reason}" for pick in picks] or ["No case is left to label."]

@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 import asfosda
 from asfosda.cli.options import Device, Json, Orientation, Preset, Seed, Steps, Studies, Workspace, given, open_campaign
 from asfosda.cli.output import report, table
+lazy from asfosda.store.workspace import DEFAULT_FOLDER
 
 commands = Typer()
 
@@ -43,8 +44,6 @@ def segment(
     as_json: Json = False,
 ) -> None:
     """Write a mask for each scan, on the scan's own grid."""
-    from asfosda.store.workspace import DEFAULT_FOLDER
-
     if not workspace and not (model / DEFAULT_FOLDER).exists():
         masks = asfosda.segment(model, images, out, **given(orientation=orientation))
     elif orientation:

@@ -1,12 +1,11 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-if TYPE_CHECKING:
-    from asfosda.campaign import Campaign
+lazy from asfosda.campaign import Campaign
 
 Studies = Annotated[str, Argument(metavar="STUDIES", help="The folder of scans, or a DICOMweb URL with --workspace.")]
 Case = Annotated[str, Argument(metavar="CASE", help="A scan's path in the studies folder, without the extension.")]
@@ -27,7 +26,5 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def open_campaign(studies: str | Path, workspace: Path | None) -> "Campaign":
-    from asfosda.campaign import Campaign
-
+def open_campaign(studies: str | Path, workspace: Path | None) -> Campaign:
     return Campaign.open(studies, workspace=workspace)

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+lazy from asfosda.campaign.status import describe_classes
+
 
 def report(data: Any, text: str | Iterable[str], *, as_json: bool) -> None:
     lines = [json.dumps(data, indent=2)] if as_json else [text] if isinstance(text, str) else map(_printable, text)
@@ -26,8 +28,6 @@ def _cell(value: Any) -> str:
 
 
 def status_lines(status: dict[str, Any]) -> Iterable[str]:
-    from asfosda.campaign.status import describe_classes
-
     yield describe_classes(status)
     yield (
         f"Cases: {status['cases']}, with {len(status['labeled'])} labelled of a budget of {status['budget']}, "

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -18,7 +18,6 @@ from asfosda.models import team
 from asfosda.models.model import Model
 from asfosda.models.optimizing import optimized
 
-T = TypeVar("T")
 SMALL_PATCH = 200_000
 MOST_AT_ONCE = 4
 
@@ -33,7 +32,7 @@ class Work:
     exact: bool = False
 
 
-def spread(work: Work, model: Model, items: Iterable[T], count: int) -> Iterator[tuple[T, Any]]:
+def spread[T](work: Work, model: Model, items: Iterable[T], count: int) -> Iterator[tuple[T, Any]]:
     """Each of about `count` items with its result, or its `AsfosdaError`, in order. To stop early, end `items`.
 
     A small network gains little from more threads, so a CPU gives it several scans at once instead. Otherwise the next
@@ -49,7 +48,7 @@ def _take_part(model: Model, work: Work, at_once: int) -> None:
     deque(_rounds(model, work, at_once, iter(())), maxlen=0)
 
 
-def _rounds(model: Model, work: Work, at_once: int, items: Iterator[T]) -> Iterator[tuple[T, Any]]:
+def _rounds[T](model: Model, work: Work, at_once: int, items: Iterator[T]) -> Iterator[tuple[T, Any]]:
     fast, idle, threads = optimized(model, exact=work.exact), SimpleQueue[Model](), torch.get_num_threads()
     for own in (fast, *(copy.deepcopy(fast) for _ in range(at_once - 1))):
         idle.put(own)

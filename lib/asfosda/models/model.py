@@ -77,7 +77,7 @@ def is_own_file(path: Path) -> bool:
     try:
         with safe_open(path, framework="pt") as file:
             return METADATA_KEY in (file.metadata() or {})
-    except (OSError, SafetensorError):
+    except OSError, SafetensorError:
         return False
 
 

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -21,7 +21,6 @@ from asfosda.errors import AsfosdaError
 from asfosda.models.card import ModelCard
 from asfosda.models.model import Model
 
-T = TypeVar("T")
 IDLE_LIMIT = timedelta(days=30)
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _orders: Any = None
@@ -112,14 +111,14 @@ def _rebuilt(card: ModelCard, weights: dict[str, torch.Tensor], device: str) -> 
     return model.to(torch.device(device))
 
 
-def from_leader(value: T) -> T:
+def from_leader[T](value: T) -> T:
     box = [value]
     if _orders:
         distributed.broadcast_object_list(box, group=_orders)
     return box[0]
 
 
-def from_all(value: T) -> list[T]:
+def from_all[T](value: T) -> list[T]:
     values = [value] * size()
     if _orders:
         distributed.all_gather_object(values, value, group=_orders)

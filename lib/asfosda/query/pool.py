@@ -23,7 +23,7 @@ class Pool:
     """Shaped (cases, classes, 3): the voxels that each class wins, and the mean doubt and intensity in them."""
     thumbnails: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     """Shaped (cases, cells)."""
-    taken: "Pool | None" = None
+    taken: Pool | None = None
     """The cases that are labelled, leased or picked already."""
 
     @cached_property

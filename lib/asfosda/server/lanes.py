@@ -39,7 +39,7 @@ def _timestamp() -> str:
 @dataclass(eq=False)
 class Task:
     request: dict[str, Any]
-    on_end: Callable[["Task", str], None] = lambda task, status: None
+    on_end: Callable[[Task, str], None] = lambda task, status: None
     """Called with the final status, just before that status shows."""
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     status: str = "SUBMITTED"

@@ -19,7 +19,7 @@ def parse_classes(names: str | Iterable[str]) -> tuple[str, ...]:
     """Check a list of foreground classes, given as a sequence or as comma-separated text."""
     try:
         listed = [name.strip() for name in (names.rstrip(", ").split(",") if isinstance(names, str) else names)]
-    except (AttributeError, TypeError):
+    except AttributeError, TypeError:
         raise AsfosdaError(f"{names!r} is not a list of class names.") from None
     if not listed or not all(listed):
         raise AsfosdaError(f"{names!r} has no class, or an empty class name. List them as in liver,spleen.")

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -122,10 +122,7 @@ def count_of(amount: str, cases: int) -> int:
     return math.ceil(round(float(amount[:-1]) * cases / 100, 6)) if amount.endswith("%") else int(amount)
 
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-
-
-def validated(kind: type[OptionsT], values: Mapping[str, Any]) -> OptionsT:
+def validated[OptionsT: Options](kind: type[OptionsT], values: Mapping[str, Any]) -> OptionsT:
     """Build `kind` from what a user gave, or raise one line that names each problem."""
     try:
         return kind.model_validate(values)

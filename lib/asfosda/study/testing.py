@@ -50,7 +50,8 @@ def _slice(plan: Plan, pair: Pair, mask: Path) -> str:
     low, high = places.min(axis=0), places.max(axis=0)
     margin = (high - low).max() // 3 + 4
     every = 1 + (high - low).max() // SHOWN_SIDE
-    box = (index, *(slice(max(0, a - margin), b + margin, every) for a, b in zip(low, high, strict=True)))
+    down, across = (slice(max(0, a - margin), b + margin, every) for a, b in zip(low, high, strict=True))
+    box = (index, down, across)
     values = np.nan_to_num(scan[box].astype(float))
     grey = np.interp(values, np.percentile(values, [1, 99]), [0, 255])
     rows, columns = turned(truth.grid, "SPL").spacing[1:]

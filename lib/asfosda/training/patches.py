@@ -76,7 +76,7 @@ def _patch_start(
     room = np.maximum(np.subtract(shape, patch), 0)
     if not on_foreground or not example.anchors:
         return rng.integers(room + 1)
-    anchor = rng.choice(example.anchors[rng.choice(list(example.anchors))])
+    anchor = rng.choice(example.anchors[int(rng.choice(list(example.anchors)))])
     return np.clip(np.array(np.unravel_index(anchor, shape)) - np.floor_divide(patch, 2), 0, room)
 
 
@@ -89,7 +89,8 @@ def _box_around(patch: np.ndarray, degrees: float, zoom: float, aspect: float) -
 
 def _crop(array: np.ndarray, start: np.ndarray, shape: np.ndarray, device: torch.device) -> Tensor:
     low, high = np.maximum(start, 0), np.minimum(start + shape, array.shape[-3:])
-    inside = upload(np.array(array[(..., *map(slice, low, high))], order="C"), device)
+    x, y, z = map(slice, low, high, strict=True)
+    inside = upload(np.array(array[..., x, y, z], order="C"), device)
     margins = np.column_stack([low - start, start + shape - high])
     return functional.pad(inside, margins[::-1].ravel().tolist())
 

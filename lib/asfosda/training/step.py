@@ -29,14 +29,14 @@ class Step:
     teacher: Model | None = None
 
     def draw(self, examples: Sequence[Example], count: int = BATCH_SIZE) -> list[Example]:
-        return [examples[index] for index in self.rng.integers(len(examples), size=count)]
+        return [examples[index] for index in self.rng.integers(len(examples), size=count).tolist()]
 
     def patches(self, examples: Sequence[Example], *, strong: bool = False) -> tuple[Tensor, Tensor]:
         """A batch of images and labels. As in nnU-Net, a fixed part of it, drawn at random, is centred on an organ."""
         on_foreground = self.rng.permutation(len(examples)) < FOREGROUND_SHARE * len(examples)
         patches = [
             draw_patch(example, self.model.card, self.rng, self.model.device, on_foreground=centred, strong=strong)
-            for example, centred in zip(examples, on_foreground, strict=True)
+            for example, centred in zip(examples, on_foreground.tolist(), strict=True)
         ]
         images, labels = zip(*patches, strict=True)
         return torch.stack(images), torch.stack(labels)

@@ -49,7 +49,7 @@ def list_dataset(folder: Path) -> Dataset:
     channels = channel_count(description)
     try:
         pairs = [(folder / case["image"], folder / case["label"]) for case in description.get("training", [])]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise AsfosdaError(f"{folder / DESCRIPTION}: each entry of 'training' needs an image and a label.") from None
     if not any(image.exists() for image, _ in pairs):  # nnU-Net's first version lists scans without their _0000.
         pairs = paired(folder / "imagesTr", folder / "labelsTr", channels)
@@ -79,7 +79,7 @@ def class_names(folder: Path) -> dict[int, str]:
     try:
         pairs = [pair if pair[0].strip().isdigit() else pair[::-1] for pair in labels.items()]  # type: ignore[union-attr]
         names = dict(sorted((int(value), name.strip()) for value, name in pairs if int(value) != 0))
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         raise AsfosdaError(
             f'{folder / DESCRIPTION} has labels {labels!r}. Write them as {{"0": "background", "1": "liver"}}.'
         ) from None

@@ -140,5 +140,5 @@ def _walk(folder: str, prefix: str, skip: Skip, seen: set[str]) -> Iterator[tupl
             elif not is_series and _could_be_dicom(entry.name) and entry.is_file() and is_dicom(Path(entry.path)):
                 is_series = True
                 yield prefix.removesuffix("/") or ".", None
-        except (FileNotFoundError, PermissionError):  # Removed meanwhile, a dangling link, or lost+found.
+        except FileNotFoundError, PermissionError:  # Removed meanwhile, a dangling link, or lost+found.
             continue

@@ -36,7 +36,7 @@ class Grid:
     def orientation(self) -> str:
         return "".join(orientations.aff2axcodes(self.affine))
 
-    def holding(self, array: np.ndarray) -> "Volume":
+    def holding(self, array: np.ndarray) -> Volume:
         return Volume(array, self.affine, self.placement)
 
     def __str__(self) -> str:

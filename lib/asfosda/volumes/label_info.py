@@ -44,7 +44,7 @@ def _by_idx(label_info: Any) -> dict[int, str]:
         entries = [(entry.get("idx"), entry["name"].strip()) for entry in label_info]
         entries = [(idx, name) for idx, name in entries if idx or class_key(name) != BACKGROUND]
         names = {position if idx is None else int(idx): name for position, (idx, name) in enumerate(entries, start=1)}
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+    except AttributeError, KeyError, OverflowError, TypeError, ValueError:
         raise AsfosdaError('label_info must be a list such as [{"name": "liver", "idx": 1}].') from None
     if len(names) < len(entries) or min(names, default=1) < 1:
         raise AsfosdaError("label_info repeats an idx, or gives a class an idx below 1. Give each class its own.")

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
@@ -57,6 +58,8 @@ def make_seg(
     grid, order = slices_in_order(images)
     if (array := place(mask, grid)) is None:
         raise AsfosdaError("The series in the PACS no longer has the slices that the label was drawn on.")
+    if grid.shape[0] * grid.shape[1] < 8:  # highdicom packs the bits of such frames wrongly.
+        raise AsfosdaError("No DICOM SEG can be made for slices of fewer than 8 pixels.")
     sources = [images[index] for index in order]
     for source in sources:
         for keyword in MAY_BE_EMPTY:
@@ -91,6 +94,10 @@ def make_seg(
         )
     except MALFORMED as error:
         raise AsfosdaError(f"No DICOM SEG can be made for this series: {one_line(error)}.") from error
+    # highdicom names a lone segment once for all frames, and some of OHIF's readers look only in each frame.
+    if lone := seg.SharedFunctionalGroupsSequence[0].pop("SegmentIdentificationSequence", None):
+        for frame in seg.PerFrameFunctionalGroupsSequence:
+            frame.add(lone)
     _clear(seg, borrowed)
     seg.SpecificCharacterSet = "ISO_IR 192"
     seg.ContentDate = seg.SeriesDate = DA(f"{time.astimezone(UTC):%Y%m%d}")
@@ -159,10 +166,7 @@ def _frames_on(seg: Dataset, grid: Grid, classes: Sequence[str]) -> np.ndarray:
     values = dict(zip(numbers, values_in(classes, segment_names(seg)), strict=True))
     half, result = seg.get("MaximumFractionalValue", 1) / 2, np.zeros(grid.shape, np.uint8, order="F")
     for frame, plane in zip(frames, seg.pixel_array.reshape(-1, seg.Rows, seg.Columns), strict=True):
-
-        def group(keyword: str) -> Dataset:
-            return (frame.get(keyword) or seg.SharedFunctionalGroupsSequence[0].get(keyword))[0]  # noqa: B023
-
+        group = partial(_group, seg, frame)
         affine = plane_affine(
             group("PlanePositionSequence").ImagePositionPatient,
             group("PlaneOrientationSequence").ImageOrientationPatient,
@@ -178,3 +182,8 @@ def _frames_on(seg: Dataset, grid: Grid, classes: Sequence[str]) -> np.ndarray:
         refuse_overlap(result[..., index], drawn[..., 0], classes, "The SEG")
         result[..., index] |= drawn[..., 0]
     return result
+
+
+def _group(seg: Dataset, frame: Dataset, keyword: str) -> Dataset:
+    """A functional group is the frame's own, or shared by all frames."""
+    return (frame.get(keyword) or seg.SharedFunctionalGroupsSequence[0].get(keyword))[0]

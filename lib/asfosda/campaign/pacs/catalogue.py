@@ -141,7 +141,7 @@ def starting_header(series: sqlite3.Row, instances: list[Document]) -> Document:
     return as_json({keyword: series["tags"][keyword] for keyword in STUDY_TAGS} | own)
 
 
-def starting_seg(workspace: Workspace, segmenter: "Segmenter", series: sqlite3.Row) -> Dataset:
+def starting_seg(workspace: Workspace, segmenter: Segmenter, series: sqlite3.Row) -> Dataset:
     """The case's saved work or label, or else the served model's mask, with a segment for every class."""
     case_id, classes = series["uid"], workspace.settings.labels
     mask = segmenter.saved_work(case_id)

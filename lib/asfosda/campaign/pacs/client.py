@@ -70,7 +70,7 @@ class Pacs:
             raise kind(f"{start}: it answered with status {code}.{advice}") from None
         except requests.exceptions.SSLError:
             raise PacsDownError(f"{start}: TLS failed. Name its certificate in REQUESTS_CA_BUNDLE.") from None
-        except (ValueError, KeyError, TypeError, InvalidDicomError):
+        except ValueError, KeyError, TypeError, InvalidDicomError:
             raise PacsError(f"{start}: the reply is not DICOMweb, or the token is malformed.") from None
         except requests.RequestException:
             raise PacsDownError(f"{start}: the connection failed, or was silent for {self._seconds:g} s.") from None

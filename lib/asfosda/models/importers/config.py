@@ -72,7 +72,7 @@ class Config:
             try:
                 for key in location:
                     raw = raw[int(key)] if isinstance(raw, list) else raw[key]
-            except (LookupError, TypeError, ValueError):
+            except LookupError, TypeError, ValueError:
                 self._resolved[location] = Unresolved(location, "it is not in the file")
             else:
                 self._resolved[location] = self._resolve(raw, location)
@@ -90,7 +90,7 @@ class Config:
         code = REFERENCE.sub(lambda match: f"__reference__({match[1]!r})", raw[1:])
         try:
             return self._evaluate(ast.parse(code.strip(), mode="eval").body, location)
-        except (SyntaxError, ValueError, TypeError, LookupError, ArithmeticError):
+        except SyntaxError, ValueError, TypeError, LookupError, ArithmeticError:
             return Unresolved(location, raw)
 
     def _follow(self, reference: str, origin: Location) -> Any:

@@ -52,7 +52,7 @@ def parse_params(text: str) -> dict[str, Any]:
     try:
         params = json.loads(text or "{}")
         json.dumps(params, allow_nan=False, ensure_ascii=False).encode()  # What is stored must go out as JSON again.
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         params = None
     if not isinstance(params, dict):
         raise AsfosdaError(f"params must be a JSON object, not {text[:80]!r}.")

@@ -124,7 +124,7 @@ def store(
     try:
         (content,) = contents
         seg = pydicom.dcmread(io.BytesIO(content))  # type: ignore[arg-type]
-    except (InvalidDicomError, ValueError, OSError, EOFError):
+    except InvalidDicomError, ValueError, OSError, EOFError:
         raise AsfosdaError("Store one DICOM SEG at a time.") from None
     uid = str(seg.get("SeriesInstanceUID"))
     try:
