@@ -97,7 +97,7 @@ def make_seg(
     # highdicom names a lone segment once for all frames, and some of OHIF's readers look only in each frame.
     if lone := seg.SharedFunctionalGroupsSequence[0].pop("SegmentIdentificationSequence", None):
         for frame in seg.PerFrameFunctionalGroupsSequence:
-            frame.add(lone)
+            frame.SegmentIdentificationSequence = lone.value
     _clear(seg, borrowed)
     seg.SpecificCharacterSet = "ISO_IR 192"
     seg.ContentDate = seg.SeriesDate = DA(f"{time.astimezone(UTC):%Y%m%d}")
