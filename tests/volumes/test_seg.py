@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from asfosda.errors import AsfosdaError
@@ -29,8 +29,10 @@ def stored_seg(folder, array, orientation="RAS", classes=CLASSES):
     return mask, slices_in_order(images)[0], pydicom.dcmread(io.BytesIO(buffer.getvalue()))
 
 
-@given(st.tuples(*[st.integers(3, 7)] * 3), st.sampled_from(ORIENTATIONS), st.sets(st.integers(1, 3)), st.integers(0))
+@given(st.tuples(*[st.integers(2, 7)] * 3), st.sampled_from(ORIENTATIONS), st.sets(st.integers(1, 3)), st.integers(0))
 def test_any_mask_comes_back_by_name(shape, orientation, present, seed):
+    rows, columns = (shape["RLAPSI".index(code) // 2] for code in orientation[:2])
+    assume(rows * columns >= 8)  # Smaller slices are refused.
     array = np.random.default_rng(seed).choice([0, 0, 0, *present], shape).astype(np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         mask, grid, seg = stored_seg(Path(folder), array, orientation)
