@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -36,3 +37,22 @@ def test_the_gap_ratio_is_taken_on_the_seeds_that_all_three_methods_have():
     tops = [result("target_supervision", seed, [dice], labels=100) for seed, dice in ((0, 90), (1, 90), (3, 0))]
     assert [row["gap_ratio"] for row in summarise(runs + tops, budget=6)] == [0, 1, 0.2]
     assert [row["gap_ratio"] for row in summarise(runs, budget=6)] == [None, None]
+
+
+def ratio_row(ours, papers, tops):
+    sides = (("asfosda", ours, 6), ("asfosda_paper", papers, 6), ("target_supervision", tops, 100))
+    runs = [result(name, seed, [dice], labels) for name, side, labels in sides for seed, dice in enumerate(side)]
+    return summarise(runs, budget=6)[-1]
+
+
+def test_the_interval_of_the_gap_ratio_ends_where_a_paired_t_test_rejects():
+    ours, papers, tops = np.array([[84, 82, 85, 83], [78, 75, 80, 79], [87, 88, 86, 87]], float)
+    row = ratio_row(ours, papers, tops)
+    assert row["gap_ratio_low"] < row["gap_ratio"] < row["gap_ratio_high"]
+    for end in (row["gap_ratio_low"], row["gap_ratio_high"]):
+        assert stats.ttest_rel(tops - ours, end * (tops - papers)).pvalue == pytest.approx(0.05)
+
+
+def test_the_gap_ratio_has_no_interval_if_the_papers_gap_may_be_zero():
+    row = ratio_row([85, 85], [70, 90], [90, 90])
+    assert (row["gap_ratio"], row["gap_ratio_low"], row["gap_ratio_high"]) == (0.5, None, None)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
 from scipy import stats
 
 from asfosda.study.methods import ALL_LABELS, DEFAULT_K, METHODS, PAPER
@@ -12,6 +13,8 @@ from asfosda.study.results import Result
 
 REFERENCES = (PAPER, "rand")
 Runs = Sequence[Result]
+Estimate = tuple[float | None, float | None, float | None]
+"""A figure, and the ends of its 95% interval."""
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -34,20 +37,44 @@ def _paired(runs: Runs, others: Runs) -> list[tuple[Result, Result]]:
     return [(run, other) for run in runs for other in others if run.seed == other.seed]
 
 
-def difference(runs: Runs, others: Runs) -> tuple[float | None, float | None, float | None]:
+def _t(seeds: int) -> float:
+    return float(stats.t.ppf(0.975, seeds - 1))
+
+
+def _columns(name: str, estimate: Estimate) -> dict[str, float | None]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+
+
+def difference(runs: Runs, others: Runs) -> Estimate:
     """The mean difference in Dice over the seeds that both have, and its 95% interval by Student's t."""
     gaps = [run.test["all"]["dice"] - other.test["all"]["dice"] for run, other in _paired(runs, others)]
     if len(gaps) < 2:
         return _mean(gaps), None, None
-    reach = float(stats.t.ppf(0.975, len(gaps) - 1)) * stdev(gaps) / len(gaps) ** 0.5
+    reach = _t(len(gaps)) * stdev(gaps) / len(gaps) ** 0.5
     return fmean(gaps), fmean(gaps) - reach, fmean(gaps) + reach
 
 
-def gap_ratio(runs: Runs, papers: Runs, tops: Runs) -> float | None:
-    """The gap to all labels as a share of the paper's, on the seeds that all three have. None if it has none."""
-    seeds = set.intersection(*({run.seed for run in side} for side in (runs, papers, tops)))
-    own, paper, top = (sum(r.test["all"]["dice"] for r in side if r.seed in seeds) for side in (runs, papers, tops))
-    return (top - own) / (top - paper) if top > paper else None
+def gap_ratio(runs: Runs, papers: Runs, tops: Runs) -> Estimate:
+    """The gap to all labels as a share of the paper's, on the seeds that all three have, and Fieller's 95% interval.
+
+    There is no ratio if the paper has no gap, and no interval unless that gap is clear of zero.
+    """
+    sides = [{run.seed: run.test["all"]["dice"] for run in side} for side in (runs, papers, tops)]
+    seeds = sorted(set.intersection(*map(set, sides)))
+    own, paper, top = (np.array([side[seed] for seed in seeds]) for side in sides)
+    if top.sum() <= paper.sum():
+        return None, None, None
+    gaps = np.stack([top - own, top - paper])
+    means = gaps.mean(axis=1)
+    ratio = float(means[0] / means[1])
+    if len(seeds) < 2:
+        return ratio, None, None
+    # The ratios r for which a t-test finds no difference between the method's gaps and r times the paper's.
+    (constant, mixed), (_, square) = np.outer(means, means) - _t(len(seeds)) ** 2 * np.cov(gaps) / len(seeds)
+    if square <= 0:
+        return ratio, None, None
+    reach = max(mixed**2 - square * constant, 0) ** 0.5
+    return ratio, float((mixed - reach) / square), float((mixed + reach) / square)
 
 
 def mann_whitney(runs: Runs, others: Runs) -> float | None:
@@ -80,13 +107,11 @@ def summarise(results: Runs, budget: int) -> list[dict[str, Any]]:
         own, top = (sum(pair[side].test["all"]["dice"] for pair in _paired(runs, tops)) for side in (0, 1))
         row["share_of_all_labels"] = 100 * own / top if top else None
         compared_at = labels if METHODS[method].strategy else budget
-        row["gap_ratio"] = gap_ratio(runs, groups.get((network, PAPER, compared_at, DEFAULT_K), []), tops)
+        row |= _columns("gap_ratio", gap_ratio(runs, groups.get((network, PAPER, compared_at, DEFAULT_K), []), tops))
         for reference in REFERENCES:
             others = groups.get((network, reference, compared_at, DEFAULT_K), [])
             others = [] if others is runs else others
-            row |= dict(
-                zip((f"minus_{reference}{end}" for end in ("", "_low", "_high")), difference(runs, others), strict=True)
-            )
+            row |= _columns(f"minus_{reference}", difference(runs, others))
             row[f"p_{reference}"] = mann_whitney(runs, others)
         rows.append(
             row
